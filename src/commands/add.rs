@@ -124,6 +124,12 @@ pub fn review(rules: &Credential, width: usize) -> Page {
     for capability in &rules.capabilities {
         let name = format!("{}.{}", rules.name, capability.name);
         match &capability.scope {
+            Scope::Files(root)
+                if !capability.approve_each && capability.effect == Effect::Write =>
+            {
+                page.plain(format!("{name} needs your approval for each write"));
+                page.caution(format!("It reads under {} at once, under a grant", root.as_str()));
+            }
             _ if capability.approve_each || capability.effect == Effect::Write => {
                 page.plain(format!("{name} needs your approval each time"))
             }

@@ -223,6 +223,20 @@ fn an_unknown_host_is_trusted_only_when_the_owner_confirms_its_fingerprint() {
 }
 
 #[test]
+fn add_says_that_a_folder_open_to_writes_is_read_without_approval() {
+    let (server, broker) = (Sshd::start(""), Broker::start());
+    let files = "[capabilities.config]\neffect = \"write\"\nroot = \"/srv/app\"\n";
+    let review = |capability: &str| {
+        let rules = server.credential("web", capability);
+        add(&broker, &rules, &["--secret-file", &server.key_file]).ok().stdout
+    };
+    let said = review(files);
+    assert!(said.contains("reads under /srv/app at once") && !said.contains("each time"), "{said}");
+    let said = review(&format!("{files}approval = \"each\"\n"));
+    assert!(said.contains("each time") && !said.contains("at once"), "{said}");
+}
+
+#[test]
 fn a_generated_key_is_not_destroyed_unasked() {
     let (server, broker) = (Sshd::start(""), Broker::start());
     let rules = server.credential("web", HELLO).replace("\"key\"", "\"generate\"");
