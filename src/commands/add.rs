@@ -233,6 +233,6 @@ pub fn confirm_loss(old: &Credential, agreed: bool) -> Outcome {
     }
 }
 
-fn is_generated(rules: &Credential) -> bool {
+pub fn is_generated(rules: &Credential) -> bool {
     matches!(&rules.service, Service::Ssh(ssh) if ssh.auth == SshAuth::Generate {})
 }

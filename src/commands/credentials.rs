@@ -5,6 +5,7 @@ use crate::client::vault;
 use crate::failure::Outcome;
 use crate::output::{self, Format, say};
 use crate::passphrase::Passphrase;
+use crate::prompt;
 use os::home::Home;
 use protocol::ids::CredentialName;
 use protocol::messages::owner::{Edit, Put};
@@ -69,8 +70,14 @@ pub struct RotateArgs {
 pub fn rotate(home: &Home, args: RotateArgs) -> Outcome {
     let rules = vault::rules(home, &args.name)?;
     let supply = args.secret.supply(&rules, "New secret")?;
+    // A script has said what it wants by naming this command.
+    add::confirm_loss(&rules, !prompt::at_terminal())?;
+    let next = match add::is_generated(&rules) {
+        true => "The old key is gone, so logins fail until you authorize the new one.",
+        false => "The old secret works until you revoke it at the service.",
+    };
     add::seal(home, &args.passphrase.keys(home)?, vec![Put { rules, supply, replace: true }])?;
-    say(format!("Rotated {}. The old secret works until you revoke it at the service.", args.name))
+    say(format!("Rotated {}. {next}", args.name))
 }
 
 #[derive(clap::Args)]

@@ -98,7 +98,9 @@ fn a_generated_key_shows_only_its_public_half_and_can_be_rotated() {
     server.authorize(&first);
     add(&broker, &(rules + "description = \"new rules keep the key\""), &[]).ok();
     assert_eq!(stdout(&hello(&broker, "web")), "hello\n");
-    let second = public(broker.signed(&["rotate", "web"]).ok());
+    let rotated = broker.signed(&["rotate", "web"]).ok();
+    assert!(rotated.stdout.contains("The old key is gone"), "{rotated:?}");
+    let second = public(rotated);
     error(&hello(&broker, "web"), "failed", "auth_failed");
     server.authorize(&second);
     assert_eq!(stdout(&hello(&broker, "web")), "hello\n");
@@ -244,16 +246,17 @@ fn a_generated_key_is_not_destroyed_unasked() {
     server.authorize(said.lines().find(|line| line.starts_with("ssh-ed25519 ")).unwrap());
     let other = public_key(&server.keygen("other", &["-t", "ed25519"]));
     add(&broker, &rules.replace(&server.host_key, &other), &[]).fails(2, "--discard-key");
-    let ask = |answer| {
-        let arguments = ["add", "--replace", "rules.toml", "--passphrase-file", "passphrase"];
-        let terminal = Terminal::start(broker.command().args(arguments));
+    let ask = |arguments: &[&str], answer| {
+        let signed = ["--passphrase-file", "passphrase"];
+        let terminal = Terminal::start(broker.command().args(arguments).args(signed));
         terminal.wait_for("Destroy that key?");
         terminal.enter(answer);
         terminal.exit_code()
     };
-    assert_eq!(ask(""), 1);
+    let replace = ["add", "--replace", "rules.toml"];
+    assert_eq!((ask(&replace, ""), ask(&["rotate", "web"], "")), (1, 1));
     assert_eq!(stdout(&hello(&broker, "web")), "hello\n");
-    assert_eq!(ask("y"), 0);
+    assert_eq!(ask(&replace, "y"), 0);
     add(&broker, &rules, &["--discard-key"]).ok();
     error(&hello(&broker, "web"), "failed", "auth_failed");
 }
