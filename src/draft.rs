@@ -2,16 +2,13 @@
 //! that the rules name are read into them here.
 
 use crate::failure::{Failure, Outcome};
-use crate::prompt::unreadable;
+use crate::files::{self, mistake};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use protocol::ids::CredentialName;
 use protocol::rules::Credential;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use toml_edit::{DocumentMut, Item, TableLike, value};
-
-const LONGEST: usize = protocol::MIB;
 
 pub struct Draft {
     pub document: DocumentMut,
@@ -21,7 +18,7 @@ pub struct Draft {
 
 impl Draft {
     pub fn file(path: &Path) -> Outcome<Self> {
-        Self::new(&read(path)?, path)
+        Self::new(&files::text(path)?, path)
     }
 
     pub fn preset(text: &str) -> Outcome<Self> {
@@ -71,7 +68,7 @@ fn inline(
                 let in_home = name.strip_prefix("~/").zip(std::env::home_dir());
                 let path =
                     in_home.map_or_else(|| folder.join(name), |(rest, home)| home.join(rest));
-                (read(&path)?, path.display().to_string())
+                (files::text(&path)?, path.display().to_string())
             }
             (Some(_), Some(_)) => {
                 return Err(Failure::new(format!(
@@ -85,7 +82,6 @@ fn inline(
 }
 
 fn authorities(pem: &str) -> Result<String, &'static str> {
-    use base64::{Engine, engine::general_purpose::STANDARD};
     const DAMAGED: &str = "holds a damaged certificate; export it again, as PEM";
     let mut kept = String::new();
     for der in CertificateDer::pem_slice_iter(pem.as_bytes()) {
@@ -104,20 +100,4 @@ fn ssh_certificate(text: &str) -> Result<String, &'static str> {
     let is_certificate = |line: &&str| line.contains("-cert-v01@openssh.com ");
     let line = text.lines().find(is_certificate).map(|line| line.trim().into());
     line.ok_or("holds no OpenSSH certificate; name the file that ends in -cert.pub")
-}
-
-pub fn read(path: &Path) -> Outcome<String> {
-    let mut bytes = Vec::new();
-    let read =
-        File::open(path).and_then(|file| file.take(LONGEST as u64 + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| unreadable(path, &error))? > LONGEST {
-        return Err(mistake(path, "it is past 1 MiB; check that this is the right file"));
-    }
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    let text = text.ok_or_else(|| mistake(path, "it is not UTF-8 text; save it as plain UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
-}
-
-fn mistake(path: &Path, flaw: impl std::fmt::Display) -> Failure {
-    Failure::new(format!("{}: {flaw}", path.display()))
 }

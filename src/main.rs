@@ -11,6 +11,7 @@ mod dialog;
 mod doors;
 mod draft;
 mod failure;
+mod files;
 mod import;
 mod install;
 mod log;

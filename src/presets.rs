@@ -1,7 +1,6 @@
 //! The built-in credential files. Each is a file of `presets/`, whose `[preset]` table describes
 //! its blanks and is gone by the time that the rules are parsed.
 
-use crate::commands::add::blank;
 use crate::failure::Outcome;
 use crate::output::{self, Format, say};
 use protocol::rules::Credential;
@@ -9,6 +8,7 @@ use regex_lite::Regex;
 use serde::Deserialize;
 use serde_json::json;
 use std::collections::BTreeMap;
+use std::path::Path;
 use toml_edit::DocumentMut;
 
 macro_rules! files {
@@ -32,10 +32,17 @@ pub struct Args {
     /// Print this preset, as TOML that `add` accepts
     name: Option<String>,
     /// Fill one of its blanks
-    #[arg(long, value_name = "BLANK=VALUE", value_parser = blank, requires = "name")]
+    #[arg(long, value_name = "BLANK=VALUE", value_parser = setting, requires = "name")]
     set: Vec<(String, String)>,
     #[command(flatten)]
     format: Format,
+}
+
+/// The value of `--set`.
+pub fn setting(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) =
+        text.split_once('=').ok_or("expected BLANK=VALUE, such as repo=acme/app")?;
+    Ok((name.into(), value.into()))
 }
 
 pub fn run(Args { name, set, format }: Args) -> Outcome {
@@ -126,6 +133,15 @@ impl Preset {
         };
         rules.remove("preset");
         Ok(Self { name, rules, ..preset })
+    }
+
+    /// `None` if the argument is a file. A preset's name is the preset even if a file has that name,
+    /// so that a file in the current folder cannot pose as one.
+    pub fn named_by(argument: &Path) -> Result<Option<Self>, Error> {
+        match argument.to_str().filter(|word| !word.contains(['/', '.'])).map(Self::find) {
+            Some(Err(_)) if argument.exists() => Ok(None),
+            found => found.transpose(),
+        }
     }
 
     pub fn all() -> Result<Vec<Self>, Error> {

@@ -1,6 +1,7 @@
 //! What the owner types, or hands over in a file. The process is hidden before any of it is read.
 
 use crate::failure::{Exit, Failure, Outcome};
+use crate::files::unreadable;
 use nix::fcntl::OFlag;
 use os::memory::Locked;
 use protocol::messages::owner::{LONGEST_SECRET, SecretFlaw};
@@ -20,13 +21,17 @@ pub fn at_terminal() -> bool {
 
 /// The content of `file`, or else a line typed unseen. `flag` is the option that names the file.
 pub fn entry(file: Option<&Path>, question: &str, flag: &str) -> Outcome<Secret> {
-    match file {
-        Some(path) => read(path),
-        None if at_terminal() => typed(question),
-        None => {
-            Err(Exit::Usage.because(format!("there is no terminal to ask at; pass {flag} PATH")))
-        }
+    can_enter(file, flag)?;
+    file.map_or_else(|| typed(question), read)
+}
+
+pub fn can_enter(file: Option<&Path>, flag: &str) -> Outcome {
+    if file.is_none() && !at_terminal() {
+        return Err(
+            Exit::Usage.because(format!("there is no terminal to ask at; pass {flag} PATH"))
+        );
     }
+    Ok(())
 }
 
 /// A file or a pipe, less a byte order mark and one line end.
@@ -41,10 +46,6 @@ pub fn read(path: &Path) -> Outcome<Secret> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     let text = text.strip_suffix(b"\n").unwrap_or(text);
     Ok(Secret::new(text.strip_suffix(b"\r").unwrap_or(text)))
-}
-
-pub fn unreadable(path: &Path, error: &io::Error) -> Failure {
-    Failure::new(format!("cannot read {}: {error}; check the path", path.display()))
 }
 
 pub fn typed(question: &str) -> Outcome<Secret> {

@@ -6,7 +6,7 @@ use crate::draft::Draft;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::output::{self, say};
 use crate::passphrase::Passphrase;
-use crate::presets::Preset;
+use crate::presets::{self, Preset};
 use crate::{prompt, ssh};
 use os::home::Home;
 use protocol::ids::CredentialName;
@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long)]
     name: Option<CredentialName>,
     /// Fill one of a preset's blanks
-    #[arg(long, value_name = "BLANK=VALUE", value_parser = blank)]
+    #[arg(long, value_name = "BLANK=VALUE", value_parser = presets::setting)]
     set: Vec<(String, String)>,
     /// Change the rules of a credential. Its secret stays, unless it would go somewhere new
     #[arg(long)]
@@ -45,12 +45,6 @@ pub struct Args {
     secret: SecretFiles,
     #[command(flatten)]
     passphrase: Passphrase,
-}
-
-pub fn blank(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) =
-        text.split_once('=').ok_or("expected BLANK=VALUE, such as repo=acme/app")?;
-    Ok((name.into(), value.into()))
 }
 
 pub fn run(home: &Home, args: Args) -> Outcome {
@@ -92,17 +86,15 @@ pub fn run(home: &Home, args: Args) -> Outcome {
     say(done)
 }
 
-/// The rules, and what to call their secret. A bare word is a preset even if a file has that name,
-/// so that a file in the current folder cannot pose as one.
-pub fn load(source: &Path, blanks: &[(String, String)]) -> Outcome<(Draft, String)> {
-    match source.to_str().filter(|word| !word.contains(['/', '.'])).map(Preset::find) {
-        Some(Ok(preset)) => Ok((Draft::preset(&preset.render(blanks)?)?, preset.secret)),
-        Some(Err(unknown)) if !source.exists() => Err(unknown.into()),
-        _ if !blanks.is_empty() => {
+/// The rules, and what to call their secret.
+fn load(source: &Path, blanks: &[(String, String)]) -> Outcome<(Draft, String)> {
+    match Preset::named_by(source)? {
+        Some(preset) => Ok((Draft::preset(&preset.render(blanks)?)?, preset.secret)),
+        None if blanks.is_empty() => Ok((Draft::file(source)?, "Secret".into())),
+        None => {
             Err(Exit::Usage
                 .because("--set fills a preset's blanks, and this is a file; edit the file"))
         }
-        _ => Ok((Draft::file(source)?, "Secret".into())),
     }
 }
 

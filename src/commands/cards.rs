@@ -7,7 +7,7 @@ use crate::client::{Desk, vault};
 use crate::failure::{Exit, Failure, Outcome};
 use crate::output::{self, Format, roughly, say};
 use crate::passphrase::Passphrase;
-use crate::{prompt, provide};
+use crate::{presets, prompt, provide};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use os::home::Home;
 use protocol::clock::Moment;
@@ -136,7 +136,7 @@ pub struct ApproveArgs {
     #[arg(long)]
     keep: bool,
     /// For a requested credential: fill one of its preset's blanks
-    #[arg(long, value_name = "BLANK=VALUE", value_parser = add::blank)]
+    #[arg(long, value_name = "BLANK=VALUE", value_parser = presets::setting)]
     set: Vec<(String, String)>,
     #[command(flatten)]
     secret: add::SecretFiles,

@@ -1,14 +1,13 @@
 //! A client's configuration file, of which we change one entry and keep all else.
 
-use std::fs;
-use std::io::{self, Write};
-use std::path::Path;
-
+use super::{Entry, NAME, State};
+use crate::files::{self, unless_missing};
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstObject, CstObjectProp, CstRootNode};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::{fs, io};
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike};
-
-use super::{Entry, NAME, State};
 
 #[derive(Clone, Copy)]
 pub enum Format {
@@ -48,28 +47,18 @@ impl Format {
 
 /// A file that is not there yet reads as empty.
 pub fn read(path: &Path) -> io::Result<String> {
-    match fs::read_to_string(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
-        other => other,
-    }
+    unless_missing(fs::read_to_string(path)).map(Option::unwrap_or_default)
 }
 
 /// Replaces the file in one step. Its mode stays, and so does a link to it.
 pub fn write(path: &Path, text: &str) -> io::Result<()> {
     let path = if path.is_symlink() { path.canonicalize()? } else { path.into() };
-    let folder = path.parent().ok_or(io::ErrorKind::NotFound)?;
-    fs::create_dir_all(folder)?;
-    let mut new = tempfile::NamedTempFile::new_in(folder)?;
-    if let Ok(old) = fs::metadata(&path) {
-        if old.permissions().readonly() {
-            return Err(io::ErrorKind::PermissionDenied.into());
-        }
-        new.as_file().set_permissions(old.permissions())?;
-    }
-    new.write_all(text.as_bytes())?;
-    new.as_file().sync_all()?;
-    new.persist(path)?;
-    Ok(())
+    let mode = match unless_missing(path.metadata())?.map(|old| old.permissions()) {
+        Some(old) if old.readonly() => return Err(io::ErrorKind::PermissionDenied.into()),
+        Some(old) => old.mode(),
+        None => 0o600,
+    };
+    files::replace(&path, mode, text.as_bytes())
 }
 
 /// What editors allow beyond JSON, and no more.

@@ -4,8 +4,8 @@ use super::dotenv::{self, Variable};
 use crate::card::{self, Page};
 use crate::client::vault;
 use crate::commands::add;
-use crate::draft;
 use crate::failure::{Failure, Outcome};
+use crate::files::{self, mistake};
 use crate::output::{self, say};
 use crate::passphrase::Passphrase;
 use crate::presets::Preset;
@@ -38,10 +38,10 @@ pub fn run(home: &Home, args: Args) -> Outcome {
         only => only.iter().map(|name| Preset::find(name)).collect::<Result<_, _>>()?,
     };
     os::process::hide()?;
-    let (text, file) = (draft::read(&args.file)?, args.file.display());
-    let in_file = |failure: Failure| Failure::new(format!("{file}: {failure}"));
-    let variables = dotenv::parse(&text).map_err(|error| in_file(error.into()))?;
-    let Plan { puts, page, originals } = plan(&presets, &variables).map_err(in_file)?;
+    let (text, file) = (files::text(&args.file)?, args.file.display());
+    let variables = dotenv::parse(&text).map_err(|error| mistake(&args.file, error))?;
+    let Plan { puts, page, originals } =
+        plan(&presets, &variables).map_err(|failure| mistake(&args.file, failure))?;
     page.print()?;
     if puts.is_empty() {
         return Err(Failure::new(format!(

@@ -3,8 +3,9 @@
 
 use crate::client::vault;
 use crate::commands::add;
-use crate::draft::{self, Draft};
+use crate::draft::Draft;
 use crate::failure::{Failure, Outcome};
+use crate::files;
 use crate::output::{self, say};
 use crate::passphrase::Passphrase;
 use crate::presets::Preset;
@@ -195,17 +196,16 @@ impl Host {
 /// Checked alone first, so that a mistake is reported with the line that the owner sees.
 fn template(source: &Path) -> Outcome<DocumentMut> {
     let blanks = ["host", "user"].map(|blank| (blank.into(), "x".into()));
-    let text = match source.to_str().filter(|word| !word.contains(['/', '.'])).map(Preset::find) {
-        Some(Ok(preset)) => preset.render(&blanks)?,
-        Some(Err(unknown)) if !source.exists() => return Err(unknown.into()),
-        _ => draft::read(source)?,
+    let text = match Preset::named_by(source)? {
+        Some(preset) => preset.render(&blanks)?,
+        None => files::text(source)?,
     };
     let has = |key| text.parse::<DocumentMut>().is_ok_and(|it| it.contains_key(key));
     let name = if has("name") { "" } else { "name = 'x'" };
     let ssh = if has("ssh") { "" } else { "ssh = {host = 'x', user = 'x', auth.kind = 'key'}" };
     let rules = Credential::parse(&format!("{name}\n{ssh}\n{text}")).map_err(|mut error| {
         error.line = error.line.saturating_sub(2).max(1);
-        Failure::new(format!("{}: {error}", source.display()))
+        files::mistake(source, error)
     })?;
     if rules.capabilities.is_empty() || self::ssh(&rules).is_none() {
         let source = source.display();

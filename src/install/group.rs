@@ -4,8 +4,9 @@
 //! touched only through a [`Side`], and the old files go only once the new are synced.
 
 use super::harden::{install_program, make_roots};
-use super::side::{Side, sync, unless_missing};
+use super::side::{Side, sync};
 use super::{Error as Failure, at, run, tell};
+use crate::files::unless_missing;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{Gid, Group, Uid, User};
 use os::hardened::{HOMES, PROGRAM};

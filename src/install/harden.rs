@@ -2,6 +2,7 @@
 
 use super::service::MANAGER;
 use super::{Error, at, this_program};
+use crate::files;
 use nix::unistd::{User, geteuid, getuid};
 use os::hardened::PROGRAM;
 use os::home::{Home, HomeError};
@@ -78,13 +79,7 @@ fn is_setgid(program: &Path) -> bool {
 /// The program stays hardened while other accounts use it, and then serves no plain home.
 fn plain_copy(program: &Path, home: &Path) -> Result<PathBuf, Error> {
     let path = home.join("postern");
-    let copy = || {
-        let mut copy = tempfile::NamedTempFile::new_in(home)?;
-        io::copy(&mut File::open(program)?, &mut copy)?;
-        copy.as_file().set_permissions(Permissions::from_mode(0o700))?;
-        copy.persist(&path)?.sync_all()
-    };
-    copy().map_err(at(&path))?;
+    File::open(program).and_then(|file| files::replace(&path, 0o700, file)).map_err(at(&path))?;
     super::tell(format!("Made a plain copy, {path:?}. Use that program from now on."));
     Ok(path)
 }

@@ -5,9 +5,9 @@
 use super::{Error, at, run, tell, this_program};
 use crate::client::Desk;
 use crate::failure::Outcome;
+use crate::files;
 use crate::output::say;
 use os::home::{Home, HomeError};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -68,7 +68,7 @@ pub fn install(home: &Home) -> Result<(), Error> {
     if home.lock_holder().map_err(at(home.lock_file()))?.is_some() {
         return Err(Error::Serving(home.path().into()));
     }
-    write(&file, &text).map_err(at(&file))?;
+    files::replace(&file, 0o644, text.as_bytes()).map_err(at(&file))?;
     MANAGER.start(&file).inspect_err(|_| drop(fs::remove_file(&file)))?;
     if !within_patience(|| Desk::open(home).is_ok()) {
         return Err(Error::Silent(MANAGER.log()));
@@ -84,21 +84,14 @@ fn uninstall() -> Result<(), Error> {
         return Ok(());
     }
     MANAGER.stop();
-    MANAGER.forget();
+    if let Manager::Systemd = MANAGER {
+        let _ = systemctl(&["disable", UNIT]);
+    }
     fs::remove_file(&file).map_err(at(&file))?;
     tell(format!(
         "Stopped the broker and removed {file:?}. The vault and the journal are untouched."
     ));
     Ok(())
-}
-
-fn write(file: &Path, text: &str) -> std::io::Result<()> {
-    let directory = file.parent().unwrap_or(file);
-    fs::create_dir_all(directory)?;
-    let mut new = tempfile::NamedTempFile::new_in(directory)?;
-    new.write_all(text.as_bytes())?;
-    new.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
-    new.persist(file)?.sync_all()
 }
 
 fn within_patience(mut done: impl FnMut() -> bool) -> bool {
@@ -137,7 +130,7 @@ impl Manager {
         })
     }
 
-    pub fn log(self) -> &'static str {
+    fn log(self) -> &'static str {
         match self {
             Self::Systemd => "`journalctl --user -u postern`",
             Self::Launchd => "run/log in the home",
@@ -168,12 +161,6 @@ impl Manager {
                 // It returns before the job has gone.
                 within_patience(|| launchctl("print", None).is_err());
             }
-        }
-    }
-
-    fn forget(self) {
-        if let Self::Systemd = self {
-            let _ = systemctl(&["disable", UNIT]);
         }
     }
 }

@@ -32,10 +32,8 @@ pub struct Args {
 }
 
 pub fn run(home: &Home, args: Args) -> Outcome {
-    if !prompt::at_terminal() && args.passphrase.passphrase_file.is_none() {
-        // It fails, before anything has been changed.
-        prompt::entry(None, "", "--passphrase-file")?;
-    }
+    // Before anything has been changed.
+    prompt::can_enter(args.passphrase.passphrase_file.as_deref(), "--passphrase-file")?;
     let is_plain = !home.is_hardened() || super::lacks_hardened_home(home);
     if !args.no_harden && is_plain && wants_hardening(home)? {
         harden::command(home, harden::Args::default()).map_err(|error| {
@@ -45,12 +43,9 @@ pub fn run(home: &Home, args: Args) -> Outcome {
         let mut again = Command::new(PROGRAM);
         again.env_remove("POSTERN_HOME").args(["setup", "--no-harden"]);
         again.args(args.connect.iter().map(|client| format!("--connect={client}")));
-        again.args(
-            args.passphrase
-                .passphrase_file
-                .iter()
-                .flat_map(|it| ["--passphrase-file".as_ref(), it.as_os_str()]),
-        );
+        if let Some(file) = &args.passphrase.passphrase_file {
+            again.arg("--passphrase-file").arg(file);
+        }
         return Err(again.exec().into());
     }
     if home.lock_holder()?.is_none() {

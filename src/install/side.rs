@@ -5,10 +5,11 @@
 
 use super::group::Error::{NotEmpty, NotOurs};
 use super::{Error, at};
+use crate::files::unless_missing;
 use nix::unistd::{Gid, Uid, User, setegid, seteuid, setgroups};
 use os::home::{Home, HomeError, Socket};
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -187,11 +188,4 @@ fn make_private(path: &Path) -> io::Result<()> {
 
 pub fn sync(directory: &Path) -> io::Result<()> {
     File::open(directory)?.sync_all()
-}
-
-pub fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
-    match outcome {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        outcome => outcome.map(Some),
-    }
 }
