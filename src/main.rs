@@ -55,69 +55,58 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Harden, start the broker, create the vault and connect your agents
-    Setup(install::setup::Args),
-    /// Check the install, and name each fix
-    Doctor(Format),
     /// See it work, in a throwaway home
     Demo,
-    /// Run the broker in the foreground, locked
-    Serve,
+    /// Harden, start the broker, create the vault and connect your agents
+    Setup(install::setup::Args),
+    /// Put the broker out of reach of your other programs (asks for sudo)
+    Harden(install::harden::Args),
     /// Have systemd or launchd run the broker at login
     #[command(subcommand)]
     Service(install::service::Action),
-    /// Put the broker out of reach of your other programs (asks for sudo)
-    Harden(install::harden::Args),
-    /// Create the vault
-    Init(Passphrase),
-    /// Change the passphrase
-    Passwd(commands::vault::PasswdArgs),
-    /// Open the vault
-    Unlock(Passphrase),
-    /// End every session, and every process that holds a secret
-    Lock,
-    /// Show the broker's state and its processes
-    Status(Format),
-    /// Store a credential, from a file or a preset
-    Add(add::Args),
-    /// Give a credential a new secret
-    Rotate(credentials::RotateArgs),
-    /// Delete a credential
-    Remove(credentials::RemoveArgs),
-    /// List the credentials
-    List(Format),
-    /// Print a credential's rules, as TOML that `add` accepts
-    Show(credentials::ShowArgs),
-    /// List the ready credential files, or print one
-    Presets(presets::Args),
-    /// Store credentials that you keep in plain files
-    #[command(subcommand)]
-    Import(import::Import),
-    /// Say whether a request would be allowed, and by which rule
-    Check(check::Args),
+    /// Run the broker in the foreground, locked
+    Serve,
     /// Register Postern with an MCP client
     Connect(connect::Args),
-    /// Serve the tools to an MCP client, on stdio
-    Mcp,
-    /// Make one tool call, and print its answer
-    Call(doors::CallArgs),
-    /// Run a command whose curl, SDKs, git and gh go through the broker
-    Run(doors::RunArgs),
-    /// Read the roles' sandbox profiles, or try to break out of them
-    #[command(subcommand)]
-    Sandbox(sandbox::Command),
+    /// Check the install, and name each fix
+    Doctor(Format),
     /// Use Touch ID to unlock and to answer dialogs (macOS)
     #[command(subcommand, hide = !cfg!(target_os = "macos"))]
     TouchId(dialog::touch_id::Command),
-    #[command(hide = true)]
-    Dialog,
     /// Print the completions for a shell
     Completions(manual::CompletionsArgs),
     /// Print the man page
     #[command(after_help = "Example:\n  postern man > ~/.local/share/man/man1/postern.1")]
     Man,
+    /// Create the vault
+    Init(Passphrase),
+    /// Open the vault
+    Unlock(Passphrase),
+    /// End every session, and every process that holds a secret
+    Lock,
+    /// Change the passphrase
+    Passwd(commands::vault::PasswdArgs),
+    /// Show the broker's state and its processes
+    Status(Format),
     /// Show or change the time limits
     Settings(commands::vault::SettingsArgs),
+    /// List the ready credential files, or print one
+    Presets(presets::Args),
+    /// Store a credential, from a file or a preset
+    Add(add::Args),
+    /// Store credentials that you keep in plain files
+    #[command(subcommand)]
+    Import(import::Import),
+    /// List the credentials
+    List(Format),
+    /// Print a credential's rules, as TOML that `add` accepts
+    Show(credentials::ShowArgs),
+    /// Give a credential a new secret
+    Rotate(credentials::RotateArgs),
+    /// Delete a credential
+    Remove(credentials::RemoveArgs),
+    /// Say whether a request would be allowed, and by which rule
+    Check(check::Args),
     /// Answer cards as they come, and watch sessions and activity
     Console(Passphrase),
     /// Show the cards that wait for you
@@ -132,8 +121,19 @@ enum Command {
     Sessions(Format),
     /// End a session
     Revoke(sessions::RevokeArgs),
+    #[command(hide = true)]
+    Dialog,
+    /// Serve the tools to an MCP client, on stdio
+    Mcp,
+    /// Make one tool call, and print its answer
+    Call(doors::CallArgs),
+    /// Run a command whose curl, SDKs, git and gh go through the broker
+    Run(doors::RunArgs),
     /// Read or verify the journal
     Log(log::Args),
+    /// Read the roles' sandbox profiles, or try to break out of them
+    #[command(subcommand)]
+    Sandbox(sandbox::Command),
 }
 
 fn main() -> ExitCode {
@@ -148,35 +148,30 @@ fn run(cli: Cli) -> Outcome {
     }
     let home = &Home::locate(cli.home)?;
     match cli.command {
-        Command::Serve => Ok(serve::run(home.clone())?),
+        Command::Demo => demo::run(),
         Command::Setup(args) => install::setup::run(home, args),
-        Command::Doctor(args) => install::doctor::run(home, args),
-        Command::Service(action) => install::service::command(home, action),
         Command::Harden(args) => Ok(install::harden::command(home, args)?),
-        Command::Init(args) => commands::vault::init(home, args),
-        Command::Passwd(args) => commands::vault::passwd(home, args),
-        Command::Unlock(args) => commands::vault::unlock(home, args),
-        Command::Lock => commands::vault::lock(home),
-        Command::Status(args) => status::run(home, args),
-        Command::Add(args) => add::run(home, args),
-        Command::Rotate(args) => credentials::rotate(home, args),
-        Command::Remove(args) => credentials::remove(home, args),
-        Command::List(args) => credentials::list(home, args),
-        Command::Show(args) => credentials::show(home, args),
-        Command::Presets(args) => presets::run(args),
-        Command::Import(args) => import::run(home, args),
-        Command::Check(args) => check::run(home, args),
+        Command::Service(action) => install::service::command(home, action),
+        Command::Serve => Ok(serve::run(home.clone())?),
         Command::Connect(args) => connect::run(home, args),
-        Command::Mcp => doors::mcp(home),
-        Command::Call(args) => doors::call(home, args),
-        Command::Run(args) => doors::run(home, args),
-        Command::Sandbox(command) => sandbox::run(home, command),
+        Command::Doctor(args) => install::doctor::run(home, args),
         Command::TouchId(command) => dialog::touch_id::run(home, command),
-        Command::Dialog => dialog::run(home),
         Command::Completions(args) => Ok(manual::completions(Cli::command(), &args)?),
         Command::Man => Ok(manual::man(Cli::command())?),
+        Command::Init(args) => commands::vault::init(home, args),
+        Command::Unlock(args) => commands::vault::unlock(home, args),
+        Command::Lock => commands::vault::lock(home),
+        Command::Passwd(args) => commands::vault::passwd(home, args),
+        Command::Status(args) => status::run(home, args),
         Command::Settings(args) => commands::vault::settings(home, args),
-        Command::Demo => demo::run(),
+        Command::Presets(args) => presets::run(args),
+        Command::Add(args) => add::run(home, args),
+        Command::Import(args) => import::run(home, args),
+        Command::List(args) => credentials::list(home, args),
+        Command::Show(args) => credentials::show(home, args),
+        Command::Rotate(args) => credentials::rotate(home, args),
+        Command::Remove(args) => credentials::remove(home, args),
+        Command::Check(args) => check::run(home, args),
         Command::Console(args) => console::run(home, args),
         Command::Pending(args) => cards::pending(home, args),
         Command::Approve(args) => cards::approve(home, args),
@@ -184,6 +179,11 @@ fn run(cli: Cli) -> Outcome {
         Command::Settle(args) => cards::settle(home, args),
         Command::Sessions(args) => sessions::list(home, args),
         Command::Revoke(args) => sessions::revoke(home, args),
+        Command::Dialog => dialog::run(home),
+        Command::Mcp => doors::mcp(home),
+        Command::Call(args) => doors::call(home, args),
+        Command::Run(args) => doors::run(home, args),
         Command::Log(args) => log::run(home, args),
+        Command::Sandbox(command) => sandbox::run(home, command),
     }
 }
