@@ -1,13 +1,13 @@
 //! How a command fails: a cause, a next step and an exit code.
 
-use crate::output::{Style, paint};
+use crate::output::{Style, paint, remark};
 use os::home::ConnectError;
 use protocol::messages::{desk, owner};
 use protocol::text::Inert;
 use protocol::wire::WireError;
 use std::any::Any;
 use std::fmt;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 pub type Outcome<T = ()> = Result<T, Failure>;
@@ -22,7 +22,6 @@ pub struct Failure {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Failed,
-    WrongPassphrase,
     Usage,
     Unavailable,
     Locked,
@@ -47,18 +46,16 @@ impl Failure {
 
     pub fn report(&self) -> ExitCode {
         let (cause, hint) = self.message.split_once("; ").unwrap_or((&self.message, ""));
-        let mut stderr = io::stderr();
         for (style, label, text) in
             [(Style::Removed, "error:", cause), (Style::Title, "hint:", hint)]
         {
             if !text.is_empty() {
-                let label = paint(style, label, stderr.is_terminal());
-                // There is nowhere left to report a failure of this.
-                writeln!(stderr, "{label} {}", Inert(text)).ok();
+                let label = paint(style, label, io::stderr().is_terminal());
+                remark(format!("{label} {}", Inert(text)));
             }
         }
         ExitCode::from(match self.exit {
-            Exit::Failed | Exit::WrongPassphrase => 1,
+            Exit::Failed => 1,
             Exit::Usage => 2,
             Exit::Unavailable => 3,
             Exit::Locked => 4,
@@ -87,9 +84,6 @@ impl<E: std::error::Error + 'static> From<E> for Failure {
             (Some(_), ..) => Exit::Unavailable,
             (_, Some(desk::Refused::Locked), _)
             | (.., Some(owner::Refused::Locked | owner::Refused::Locking)) => Exit::Locked,
-            (_, Some(desk::Refused::WrongKey), _) | (.., Some(owner::Refused::WrongKey)) => {
-                Exit::WrongPassphrase
-            }
             _ => Exit::Failed,
         };
         exit.because(error)

@@ -1,11 +1,10 @@
 //! Shell completions and the man page, both made from the definitions behind `--help`.
 
-use std::io::{self, Write};
-
 use clap::Command;
 use clap_complete::{Generator, Shell};
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
+use std::io::{self, Write};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -4,6 +4,7 @@ use crate::failure::{Exit, Failure, Outcome};
 use protocol::text::Inert;
 use ratatui::crossterm::{style::Stylize, terminal};
 use serde::Serialize;
+use serde_json::{Value, json};
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
@@ -30,6 +31,11 @@ pub enum Style {
 /// Prints a line. When the reader has gone, the command ends without a word.
 pub fn say(line: impl Display) -> Outcome {
     writeln!(io::stdout(), "{line}").map_err(unwritable)
+}
+
+/// Prints a line to standard error. There is nowhere left to report a failure of that.
+pub fn remark(line: impl Display) {
+    writeln!(io::stderr(), "{line}").ok();
 }
 
 pub fn unwritable(error: io::Error) -> Failure {
@@ -64,6 +70,14 @@ pub fn json(value: &impl Serialize) -> Outcome {
     say(inert_json(&serde_json::to_string(value)?))
 }
 
+/// Leaves out the members that are null.
+pub fn present(mut object: Value) -> Value {
+    if let Value::Object(fields) = &mut object {
+        fields.retain(|_, value| !value.is_null());
+    }
+    object
+}
+
 /// Compact JSON, in which whatever [`Inert`] would escape is a `\u` escape.
 pub fn inert_json(json: &str) -> String {
     let mut line = String::with_capacity(json.len());
@@ -93,6 +107,20 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Out
             row.iter().zip(widths).map(|(cell, width)| format!("{:width$}", format!("{cell}  ")));
         say(String::from_iter(cells).trim_end())
     })
+}
+
+/// Such as `a, b, c`.
+pub fn listed(items: impl IntoIterator<Item: Display>) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
+}
+
+pub fn word(value: &Option<impl Display>) -> Option<String> {
+    value.as_ref().map(ToString::to_string)
+}
+
+/// An enum's variant, as JSON spells it.
+pub fn spelled(variant: impl Serialize) -> String {
+    json!(variant).as_str().unwrap_or_default().into()
 }
 
 /// Such as `40s`, `5m` or `11h 59m`.

@@ -4,7 +4,7 @@
 use crate::commands::add::{self, SecretFiles};
 use crate::draft::Draft;
 use crate::failure::Outcome;
-use crate::output::{self, say};
+use crate::output::say;
 use crate::presets::Preset;
 use crate::{prompt, ssh};
 use os::home::Home;
@@ -26,7 +26,7 @@ pub fn at_terminal(
     let mut draft = Draft::preset(&preset.render(&sets)?)?;
     ssh::pins::settle(&mut draft, None)?;
     let rules = draft.rules()?;
-    add::review(&rules, output::width()).print()?;
+    add::review(&rules).print()?;
     say("")?;
     let supply = files.supply(&rules, &preset.secret)?;
     add::seal(home, keys, vec![Put { rules, supply, replace: false }])

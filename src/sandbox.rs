@@ -70,7 +70,7 @@ fn verify(home: &Home, roles: &[Role], json: bool) -> Outcome {
     if wrong.is_empty() {
         return if json { Ok(()) } else { say("No surprises.") };
     }
-    wrong.iter().try_for_each(|surprise| writeln!(io::stderr(), "surprise: {surprise}"))?;
+    wrong.iter().for_each(|surprise| output::remark(format!("surprise: {surprise}")));
     Err(Failure::new(
         "a sandbox is not as it should be; `postern sandbox show` says what this machine enforces",
     ))
@@ -245,10 +245,7 @@ fn print_running(facts: Option<&[Fact]>) -> Outcome {
     for process in facts.chunk_by(|one, next| one.pid == next.pid) {
         let Some(Fact { role, pid, .. }) = process.first() else { continue };
         let denied = process.iter().filter(|fact| fact.denied).map(|fact| fact.ability);
-        say(format!(
-            "The running {role} (pid {pid}) cannot: {}.",
-            Vec::from_iter(denied).join(", ")
-        ))?;
+        say(format!("The running {role} (pid {pid}) cannot: {}.", output::listed(denied)))?;
     }
     Ok(())
 }

@@ -20,9 +20,7 @@ impl Entry for Roles {
     fn prepare(&self, role: Role) {
         match role {
             Role::Front | Role::Vault => {}
-
             Role::HttpExec => http_exec::prepare(),
-
             Role::SshExec => ssh_exec::prepare(),
         }
     }
@@ -38,7 +36,6 @@ impl Entry for Roles {
             Role::Front => front::serve(confined, control, directory).await?,
             Role::Vault => vault::serve(confined, control, directory).await?,
             Role::HttpExec => http_exec::serve(confined, control).await?,
-
             Role::SshExec => ssh_exec::serve(confined, control).await?,
         }
         Ok(())

@@ -4,14 +4,16 @@ mod diff;
 mod page;
 
 pub use diff::differences;
-pub use page::Page;
+pub use page::{Line, Page};
 
-use crate::output::{Style, roughly};
+use crate::output::{Style, listed, roughly, spelled};
 use protocol::approval::Intent;
 use protocol::caller::{Claims, CodeSignature, Coverage, Process};
-use protocol::messages::desk::{Card, Kind, Subject, Summary};
+use protocol::messages::desk::{Card, Subject, Summary};
+use protocol::rules::http::Auth;
 use protocol::rules::{Capability, Credential, Effect, Scope, Service};
 use protocol::settings::Settings;
+use std::collections::BTreeSet;
 
 /// The whole card, in lines of at most `width` columns.
 pub fn page(card: &Card, width: usize) -> Page {
@@ -63,20 +65,10 @@ pub fn title(card: &Card) -> String {
     match &card.subject {
         Subject::Grant { rules, .. } => format!("{id}: let an agent use {}", rules.name),
         Subject::Operation { intent, effect, .. } => {
-            let effect = if *effect == Effect::Write { "write" } else { "read" };
-            format!("{id}: one {effect} with {}", intent.capability)
+            format!("{id}: one {} with {}", spelled(effect), intent.capability)
         }
         Subject::Credential { preset } => format!("{id}: add a credential for {preset}"),
         Subject::Settle { .. } => format!("{id}: settle a write with {credential}"),
-    }
-}
-
-pub fn kind(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Grant => "grant",
-        Kind::Operation => "operation",
-        Kind::Credential => "credential",
-        Kind::Settle => "settle",
     }
 }
 
@@ -146,11 +138,10 @@ fn grant(page: &mut Page, summary: &Summary, rules: &Credential, settings: &Sett
     );
     let (most, idle) = (roughly(settings.grant_ttl.0), roughly(settings.grant_idle.0));
     page.field("lasts", format!("{most} at most, and ends after {idle} unused"));
-    page.field("reaches", destinations(rules).join(", "));
+    page.field("reaches", destinations(rules));
     let (singly, at_once): (Vec<_>, Vec<_>) =
         rules.capabilities.iter().partition(|one| one.approve_each || one.effect == Effect::Write);
-    let names =
-        |all: &[&Capability]| Vec::from_iter(all.iter().map(|one| one.name.as_str())).join(", ");
+    let names = |all: &[&Capability]| listed(all.iter().map(|one| &one.name));
     if page.brief && !at_once.is_empty() {
         page.field("at once", names(&at_once));
     }
@@ -168,32 +159,23 @@ fn grant(page: &mut Page, summary: &Summary, rules: &Credential, settings: &Sett
 }
 
 /// Every place that gets the secret.
-pub fn destinations(rules: &Credential) -> Vec<String> {
-    use protocol::rules::http::Auth;
-    let mut all = Vec::from_iter(rules.endpoints().map(|to| to.origin.as_str().to_owned()));
-    match &rules.service {
-        Service::Ssh(ssh) => all.push(format!("{}@{}:{}", ssh.user, ssh.host, ssh.port)),
-        Service::Http(http) => {
-            if let Auth::Oauth2 { token_url, .. } = &http.auth {
-                all.push(token_url.url().to_string());
-            }
-        }
-    }
-    all.sort();
-    all.dedup();
-    all
+pub fn destinations(rules: &Credential) -> String {
+    let mut all = BTreeSet::from_iter(rules.endpoints().map(|to| to.origin.as_str().to_owned()));
+    all.extend(match &rules.service {
+        Service::Ssh(ssh) => Some(format!("{}@{}:{}", ssh.user, ssh.host, ssh.port)),
+        Service::Http(http) => match &http.auth {
+            Auth::Oauth2 { token_url, .. } => Some(token_url.url().to_string()),
+            _ => None,
+        },
+    });
+    listed(all)
 }
 
 fn scope(capability: &Capability) -> String {
     match &capability.scope {
-        Scope::Http(http) => {
-            Vec::from_iter(http.allow.iter().map(|rule| rule.to_string())).join(", ")
-        }
+        Scope::Http(http) => listed(&http.allow),
         Scope::Git(git) => {
-            format!(
-                "git fetch of {}",
-                Vec::from_iter(git.repositories.iter().map(|one| one.as_str())).join(", ")
-            )
+            format!("git fetch of {}", listed(git.repositories.iter().map(|one| one.as_str())))
         }
         Scope::Command(command) => command.command.join(" "),
         Scope::Script { .. } => "any script".into(),

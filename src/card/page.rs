@@ -27,6 +27,11 @@ impl Page {
         Self { lines: Vec::new(), width, brief: false }
     }
 
+    /// As wide as standard output.
+    pub fn to_print() -> Self {
+        Self::new(output::width())
+    }
+
     pub fn print(&self) -> Outcome {
         let terminal = io::stdout().is_terminal();
         self.lines

@@ -11,10 +11,10 @@ use protocol::messages::desk::{
     Answer, Ask, Card, Challenge, Decision, Refused, Session, Status, Subject, Summary,
 };
 use protocol::wire::{Blocking, Door};
+use std::os::fd::{AsFd, BorrowedFd};
 
 pub struct Desk {
-    /// For whoever polls it after sending `Watch`.
-    pub wire: Blocking,
+    wire: Blocking,
     challenge: Challenge,
 }
 
@@ -37,6 +37,22 @@ impl Desk {
     pub fn tell(&mut self, ask: &Ask) -> Outcome {
         let Answer::Done = self.ask(ask)? else { return Err(out_of_turn()) };
         Ok(())
+    }
+
+    /// Asks to hear when the count of changes is no longer `seen`. [`Self::changed`] takes the answer.
+    pub fn watch(&mut self, seen: u64) -> Outcome {
+        Ok(self.wire.send(&Ask::Watch(seen))?)
+    }
+
+    /// Waits for a change, and watches for the next.
+    pub fn changed(&mut self) -> Outcome {
+        let Answer::Changed(count) = self.wire.receive()? else { return Err(out_of_turn()) };
+        self.watch(count)
+    }
+
+    /// Readable when [`Self::changed`] would not wait.
+    pub fn socket(&self) -> BorrowedFd<'_> {
+        self.wire.0.as_fd()
     }
 
     pub fn status(&mut self) -> Outcome<Status> {

@@ -67,15 +67,12 @@ pub fn find(home: &Home, name: &CredentialName) -> Outcome<Option<Credential>> {
     }
 }
 
-pub fn rules(home: &Home, name: &CredentialName) -> Outcome<Credential> {
-    Ok(find(home, name)?.ok_or_else(|| Refused::Unknown(name.clone()))?)
-}
-
-pub fn public_key(home: &Home, name: &CredentialName) -> Outcome<Option<String>> {
-    let Answer::Show(_, key) = ask(home, &Ask::Show(name.clone()))? else {
+/// The rules, and the public half of an SSH key.
+pub fn show(home: &Home, name: &CredentialName) -> Outcome<(Credential, Option<String>)> {
+    let Answer::Show(rules, key) = ask(home, &Ask::Show(name.clone()))? else {
         return Err(out_of_turn());
     };
-    Ok(key)
+    Ok((rules, key))
 }
 
 /// Makes a change. Gives the public halves of the SSH keys that it put.

@@ -4,7 +4,7 @@ use crate::card::{self, Page};
 use crate::client::vault;
 use crate::draft::Draft;
 use crate::failure::{Exit, Failure, Outcome};
-use crate::output::{self, say};
+use crate::output::{listed, say};
 use crate::passphrase::Passphrase;
 use crate::presets::{self, Preset};
 use crate::{prompt, ssh};
@@ -14,7 +14,7 @@ use protocol::keys::OwnerKeys;
 use protocol::messages::owner::{Edit, Put, Refused, Supply, check_secret};
 use protocol::request::Method;
 use protocol::rules::ssh::SshAuth;
-use protocol::rules::{Credential, Effect, Scope, Service};
+use protocol::rules::{Capability, Credential, Effect, Scope, Service};
 use protocol::secret::Secret;
 use protocol::text::Inert;
 use std::path::{Path, PathBuf};
@@ -62,7 +62,7 @@ pub fn run(home: &Home, args: Args) -> Outcome {
     let shown = draft.rules()?;
     draft.read_certificates()?;
     let rules = draft.rules()?;
-    let mut page = review(&shown, output::width());
+    let mut page = review(&shown);
     if let Some(old) = &old {
         page.heading("Against the rules that it has now");
         card::differences(&mut page, &old.source, &rules.source);
@@ -99,12 +99,12 @@ fn load(source: &Path, blanks: &[(String, String)]) -> Outcome<(Draft, String)> 
 }
 
 /// The rules as they were written, since any line of them may matter, and then what matters most.
-pub fn review(rules: &Credential, width: usize) -> Page {
-    let mut page = Page::new(width);
+pub fn review(rules: &Credential) -> Page {
+    let mut page = Page::to_print();
     page.title(format!("The rules of {}", rules.name));
     page.foreign(rules.source.trim());
     page.heading("In short");
-    page.plain(format!("The secret is used only for {}", card::destinations(rules).join(", ")));
+    page.plain(format!("The secret is used only for {}", card::destinations(rules)));
     if let Service::Http(http) = &rules.service {
         if let Some(proxy) = &http.proxy {
             page.caution(format!("Connections go through the proxy {}", proxy.url()));
@@ -114,30 +114,29 @@ pub fn review(rules: &Credential, width: usize) -> Page {
         }
     }
     for capability in &rules.capabilities {
-        let name = format!("{}.{}", rules.name, capability.name);
-        match &capability.scope {
-            Scope::Files(root)
-                if !capability.approve_each && capability.effect == Effect::Write =>
-            {
-                page.plain(format!("{name} needs your approval for each write"));
-                page.caution(format!("It reads under {} at once, under a grant", root.as_str()));
-            }
-            _ if capability.approve_each || capability.effect == Effect::Write => {
-                page.plain(format!("{name} needs your approval each time"))
-            }
-            Scope::Http(http) if http.graphql.is_none() => {
-                let safe = |method| matches!(method, Some(Method::Get | Method::Head));
-                let others = http.allow.iter().filter(|rule| !safe(rule.method));
-                page.plain(format!("{name} runs at once, under a grant"));
-                let others = Vec::from_iter(others.map(|rule| rule.to_string())).join(", ");
-                if !others.is_empty() {
-                    page.caution(format!("It counts as a read, but is not only GET: {others}"));
-                }
-            }
-            _ => page.plain(format!("{name} runs at once, under a grant")),
-        }
+        describe(&mut page, &format!("{}.{}", rules.name, capability.name), capability);
     }
     page
+}
+
+fn describe(page: &mut Page, name: &str, capability: &Capability) {
+    match (&capability.scope, capability.effect) {
+        _ if capability.approve_each => page.plain(format!("{name} needs your approval each time")),
+        (Scope::Files(root), Effect::Write) => {
+            page.plain(format!("{name} needs your approval for each write"));
+            page.caution(format!("It reads under {} at once, under a grant", root.as_str()));
+        }
+        (_, Effect::Write) => page.plain(format!("{name} needs your approval each time")),
+        (scope, Effect::Read) => {
+            page.plain(format!("{name} runs at once, under a grant"));
+            let Scope::Http(http) = scope else { return };
+            let safe = |method| matches!(method, Some(Method::Get | Method::Head));
+            let others = listed(http.allow.iter().filter(|rule| !safe(rule.method)));
+            if http.graphql.is_none() && !others.is_empty() {
+                page.caution(format!("It counts as a read, but is not only GET: {others}"));
+            }
+        }
+    }
 }
 
 /// Stores all of `puts`, or none, and prints the public half of each key that the vault made.
@@ -176,7 +175,7 @@ impl SecretFiles {
         }
         let (file, key_passphrase) =
             (self.secret_file.as_deref(), self.key_passphrase_file.as_deref());
-        if let Service::Ssh(host) = &rules.service
+        if let Some(host) = ssh::of(rules)
             && let Some(key) = ssh::key::supply(host, file, key_passphrase)?
         {
             return Ok(key);
@@ -216,7 +215,7 @@ pub fn confirm_loss(old: &Credential, agreed: bool) -> Outcome {
     if !prompt::at_terminal() {
         return Err(Exit::Usage.because(format!("{loss}; to go on, pass --discard-key")));
     }
-    let mut page = Page::new(output::width());
+    let mut page = Page::to_print();
     page.caution(format!("Careful: {loss}."));
     page.print()?;
     match prompt::confirm("Destroy that key?")? {
@@ -226,5 +225,5 @@ pub fn confirm_loss(old: &Credential, agreed: bool) -> Outcome {
 }
 
 pub fn is_generated(rules: &Credential) -> bool {
-    matches!(&rules.service, Service::Ssh(ssh) if ssh.auth == SshAuth::Generate {})
+    ssh::of(rules).is_some_and(|host| host.auth == SshAuth::Generate {})
 }

@@ -5,7 +5,7 @@ use super::sessions::{caller, with_caller};
 use crate::card::{self, Page};
 use crate::client::{Desk, vault};
 use crate::failure::{Exit, Failure, Outcome};
-use crate::output::{self, Format, roughly, say};
+use crate::output::{self, Format, roughly, say, spelled};
 use crate::passphrase::Passphrase;
 use crate::{presets, prompt, provide};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -113,7 +113,7 @@ fn summarize(cards: &[Summary]) -> Outcome {
     output::table([heads].into_iter().chain(cards.iter().map(|card| {
         [
             card.id.to_string(),
-            card::kind(card.kind).into(),
+            spelled(card.kind),
             card.credential.to_string(),
             roughly(Moment::now().since(card.raised)),
             caller(&card.who.verified),
@@ -259,7 +259,7 @@ fn review(
     desk.decide(Decision::Reveal, &keys)?;
     let mut more = false;
     for card in cards {
-        let mut page = Page::new(output::width());
+        let mut page = Page::to_print();
         card::revealed(&mut page, &desk.card(card.summary.id)?);
         if !page.lines.is_empty() {
             say(format!("\n{}", card::title(card)))?;

@@ -36,10 +36,10 @@ pub struct ShowArgs {
 }
 
 pub fn show(home: &Home, args: ShowArgs) -> Outcome {
-    let rules = vault::rules(home, &args.name)?;
-    if let Some(key) = vault::public_key(home, &args.name)? {
+    let (rules, key) = vault::show(home, &args.name)?;
+    if let Some(key) = key {
         // Apart from the rules, which may be saved and added again with another key.
-        eprintln!("# Public key: {key}");
+        output::remark(format!("# Public key: {key}"));
     }
     if args.format.json {
         return output::json(&rules.source.parse::<toml::Table>()?);
@@ -68,7 +68,7 @@ pub struct RotateArgs {
 }
 
 pub fn rotate(home: &Home, args: RotateArgs) -> Outcome {
-    let rules = vault::rules(home, &args.name)?;
+    let (rules, _) = vault::show(home, &args.name)?;
     let supply = args.secret.supply(&rules, "New secret")?;
     // A script has said what it wants by naming this command.
     add::confirm_loss(&rules, !prompt::at_terminal())?;
@@ -88,7 +88,7 @@ pub struct RemoveArgs {
 }
 
 pub fn remove(home: &Home, RemoveArgs { name, passphrase }: RemoveArgs) -> Outcome {
-    vault::rules(home, &name)?;
+    vault::show(home, &name)?;
     vault::edit(home, &passphrase.keys(home)?, &Edit::Remove(name.clone()))?;
     say(format!("Removed {name}. Its secret works until you revoke it at the service."))
 }

@@ -2,7 +2,7 @@
 
 use crate::client::Desk;
 use crate::failure::Outcome;
-use crate::output::{self, Format, roughly, say};
+use crate::output::{self, Format, present, roughly, say};
 use os::home::Home;
 use protocol::caller::Process;
 use protocol::clock::Moment;
@@ -24,11 +24,10 @@ pub fn list(home: &Home, format: Format) -> Outcome {
     }
     let heads = ["SESSION", "AGE", "GRANTS", "VERIFIED CALLER", "CLAIMS TO BE"].map(String::from);
     output::table([heads].into_iter().chain(sessions.iter().map(|session| {
-        let grants = Vec::from_iter(session.grants.iter().map(|name| name.as_str())).join(",");
         [
             session.id.to_string(),
             roughly(Moment::now().since(session.opened)),
-            if grants.is_empty() { "-".into() } else { grants },
+            grants(session).unwrap_or("-".into()),
             caller(&session.who.verified),
             clip(session.who.claimed.client_name.as_deref().unwrap_or("-"), 40),
         ]
@@ -44,6 +43,11 @@ pub struct RevokeArgs {
 pub fn revoke(home: &Home, RevokeArgs { id }: RevokeArgs) -> Outcome {
     Desk::open(home)?.tell(&Ask::Revoke(id))?;
     say(format!("Revoked {id}."))
+}
+
+pub fn grants(session: &Session) -> Option<String> {
+    let names = Vec::from_iter(session.grants.iter().map(|name| name.as_str()));
+    (!names.is_empty()).then(|| names.join(","))
 }
 
 pub fn caller(process: &Process) -> String {
@@ -66,11 +70,4 @@ pub fn with_caller(mut entry: Value, who: &Who) -> Value {
     entry["claimed"] = present(json!(who.claimed));
     entry["coverage"] = json!(who.coverage);
     present(entry)
-}
-
-fn present(mut object: Value) -> Value {
-    if let Value::Object(fields) = &mut object {
-        fields.retain(|_, value| !value.is_null());
-    }
-    object
 }

@@ -2,10 +2,10 @@
 
 use crate::client::{Desk, out_of_turn, vault};
 use crate::failure::Outcome;
-use crate::output::{self, Format, roughly};
+use crate::output::{self, Format, present, roughly, spelled};
 use os::home::Home;
 use protocol::clock::Moment;
-use protocol::messages::control::{ProcessRole, Running};
+use protocol::messages::control::Running;
 use protocol::messages::owner::{Answer, Ask};
 use serde_json::json;
 
@@ -20,6 +20,9 @@ pub fn run(home: &Home, format: Format) -> Outcome {
     let credentials = unlocked.map(|unlocked| unlocked.credentials);
     let facts = &status.facts;
     if format.json {
+        let entry = |Running { role, pid, credential }: &Running| {
+            present(json!({"role": role, "pid": pid, "credential": credential}))
+        };
         return output::json(&json!({
             "state": if left.is_some() { "unlocked" } else { "locked" },
             "version": protocol::VERSION,
@@ -31,10 +34,7 @@ pub fn run(home: &Home, format: Format) -> Outcome {
             "cards": status.cards,
             "alarm": status.alarm,
             "fault": fault,
-            "processes": Vec::from_iter(facts.processes.iter().map(|process| match &process.credential {
-                Some(name) => json!({"role": process.role, "pid": process.pid, "credential": name}),
-                None => json!({"role": process.role, "pid": process.pid}),
-            })),
+            "processes": Vec::from_iter(facts.processes.iter().map(entry)),
         }));
     }
     let state = match left {
@@ -66,14 +66,6 @@ pub fn run(home: &Home, format: Format) -> Outcome {
 }
 
 fn process(Running { role, pid, credential }: &Running) -> [String; 2] {
-    let role = match role {
-        ProcessRole::Supervisor => "supervisor",
-        ProcessRole::Zygote => "zygote",
-        ProcessRole::Front => "front",
-        ProcessRole::Vault => "vault",
-        ProcessRole::HttpExec => "http-exec",
-        ProcessRole::SshExec => "ssh-exec",
-    };
     let credential = credential.as_ref().map(|name| format!(", for {name}"));
-    [role.into(), format!("pid {pid}{}", credential.unwrap_or_default())]
+    [spelled(role), format!("pid {pid}{}", credential.unwrap_or_default())]
 }

@@ -3,7 +3,7 @@
 use super::board::unless_refused;
 use crate::client::Desk;
 use crate::failure::Outcome;
-use crate::output::Style;
+use crate::output::{Style, word};
 use front::journal::{Event, Line};
 use jiff::Timestamp;
 use protocol::messages::desk::{Answer, Ask};
@@ -27,22 +27,19 @@ pub fn recent(desk: &mut Desk) -> Outcome<Vec<Entry>> {
 }
 
 fn entry(line: Line) -> Option<Entry> {
-    fn text(field: Option<impl ToString>) -> Option<String> {
-        field.map(|field| field.to_string())
-    }
     let (style, what) = match (line.event, line.state) {
         (Event::Segment | Event::Checkpoint | Event::Requested | Event::Started, _) => return None,
         (Event::Ended, Some(state)) => {
             let style = if state == State::Completed { Style::Plain } else { Style::Caution };
-            let answer = text(line.status).or(line.exit_code.map(|code| format!("exit {code}")));
+            let answer = word(&line.status).or(line.exit_code.map(|code| format!("exit {code}")));
             (style, format!("{state} {}", answer.unwrap_or_default()))
         }
         (event @ (Event::Alarm | Event::ProofRefused), _) => (Style::Removed, event.to_string()),
         (event @ (Event::Granted | Event::Approved), _) => (Style::Added, event.to_string()),
         (event, _) => (Style::Plain, event.to_string()),
     };
-    let subject = text(line.capability).or(text(line.credential));
-    let detail = [text(line.session), subject, line.action, line.cause].into_iter().flatten();
+    let subject = word(&line.capability).or(word(&line.credential));
+    let detail = [word(&line.session), subject, line.action, line.cause].into_iter().flatten();
     let (what, detail) = (what.replace('_', " "), Vec::from_iter(detail).join("  "));
     Some(Entry { time: line.time, style, what, detail })
 }

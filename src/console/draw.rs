@@ -4,8 +4,8 @@ use super::actions::{Action, Proof};
 use super::board::{Board, Prompt, Tab};
 use super::rows::Rows;
 use crate::card;
-use crate::commands::sessions::caller;
-use crate::output::{Style, roughly};
+use crate::commands::sessions::{caller, grants};
+use crate::output::{Style, roughly, spelled};
 use jiff::Timestamp;
 use protocol::caller::Claims;
 use protocol::clock::Moment;
@@ -84,18 +84,16 @@ fn cards(frame: &mut Frame, area: Rect, board: &mut Board) {
     let place = format!("lines {}-{} of {all}", shown.top + 1, all - below);
     let title = if board.cards.gone { "No longer waiting" } else { "Card" };
     let page = section(frame, page, title, place);
-    let lines = shown.page.lines.iter().skip(shown.top).take(shown.height);
-    let lines = lines.map(|line| Line::from(styled(line.style, format!(" {}", line.text))));
-    let lines = Paragraph::new(Vec::from_iter(lines));
+    let lines = paragraph(shown.page.lines.iter().skip(shown.top).take(shown.height));
     frame.render_widget(if board.cards.gone { lines.dim() } else { lines }, page);
     activity(frame, strip, board);
 }
 
 fn card_row(card: &Summary, marked: bool) -> Line<'static> {
     let age = roughly(Moment::now().since(card.raised));
-    let (mark, kind) = (if marked { '*' } else { ' ' }, card::kind(card.kind));
+    let (mark, kind) = (if marked { '*' } else { ' ' }, spelled(card.kind));
     let ours = format!("{mark} {age:>3}  {kind:<10} {:<12} {}  ", card.credential, card.session);
-    Line::from_iter([ours.into(), foreign(&card.action)])
+    Line::from_iter([ours.into(), styled(Style::Foreign, foreign(&card.action))])
 }
 
 fn review(frame: &mut Frame, area: Rect, cards: &[&Summary]) {
@@ -110,8 +108,7 @@ fn sessions(frame: &mut Frame, area: Rect, sessions: &Rows<Session>) {
     let [list, detail] = Layout::vertical([Fill(1), Length(8)]).areas(area);
     let list = section(frame, list, "Sessions", position(sessions));
     rows(frame, list, sessions, "No agent is connected.", |session| {
-        let grants = Vec::from_iter(session.grants.iter().map(|name| name.as_str())).join(",");
-        let grants = if grants.is_empty() { "no grant" } else { &grants };
+        let grants = grants(session).unwrap_or("no grant".into());
         let age = roughly(Moment::now().since(session.opened));
         let caller = caller(&session.who.verified);
         format!("{age:>7}  {}  {grants:<16} {}", session.id, Inert(caller)).into()
@@ -123,11 +120,9 @@ fn sessions(frame: &mut Frame, area: Rect, sessions: &Rows<Session>) {
     for claim in [client_name, command, directory].into_iter().flatten() {
         page.quote(Style::Foreign, "claimed    ", claim);
     }
-    let lines =
-        page.lines.iter().map(|line| Line::from(styled(line.style, format!(" {}", line.text))));
     let title = if sessions.gone { "Ended" } else { "Caller" };
     let detail = section(frame, detail, title, String::new());
-    frame.render_widget(Paragraph::new(Vec::from_iter(lines)), detail);
+    frame.render_widget(paragraph(page.lines.iter()), detail);
 }
 
 fn activity(frame: &mut Frame, area: Rect, board: &Board) {
@@ -136,7 +131,7 @@ fn activity(frame: &mut Frame, area: Rect, board: &Board) {
         let age = Timestamp::now().duration_since(entry.time).try_into().unwrap_or_default();
         let age = format!(" {:>7}  ", roughly(age)).dim();
         let what = styled(entry.style, format!("{:<18} ", entry.what));
-        Line::from_iter([age, what, Inert(clip(&entry.detail, 400)).to_string().into()])
+        Line::from_iter([age, what, foreign(&entry.detail).into()])
     });
     frame.render_widget(Paragraph::new(Vec::from_iter(lines)), area);
 }
@@ -265,8 +260,13 @@ fn rows<T>(
     }
 }
 
-fn foreign(text: &str) -> Span<'static> {
-    styled(Style::Foreign, Inert(clip(text, 400)).to_string())
+fn paragraph<'a>(lines: impl Iterator<Item = &'a card::Line>) -> Paragraph<'static> {
+    let lines = lines.map(|line| Line::from(styled(line.style, format!(" {}", line.text))));
+    Paragraph::new(Vec::from_iter(lines))
+}
+
+fn foreign(text: &str) -> String {
+    Inert(clip(text, 400)).to_string()
 }
 
 fn styled(style: Style, text: String) -> Span<'static> {

@@ -11,7 +11,7 @@ mod draw;
 mod keys;
 mod rows;
 
-use crate::client::{Desk, out_of_turn, vault};
+use crate::client::{Desk, vault};
 use crate::failure::{Exit, Outcome};
 use crate::output::Style;
 use crate::passphrase::Passphrase;
@@ -20,7 +20,7 @@ use board::Board;
 use code::Code;
 use os::home::Home;
 use protocol::keys::OwnerKeys;
-use protocol::messages::desk::{Answer, Ask, Decision};
+use protocol::messages::desk::Decision;
 use protocol::secret::Secret;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event};
@@ -114,12 +114,9 @@ impl Console<'_> {
 }
 
 fn watch(mut desk: Desk, wake: &SyncSender<Outcome<Wake>>) -> Outcome {
-    let mut seen = u64::MAX;
+    desk.watch(u64::MAX)?;
     loop {
-        let Answer::Changed(count) = desk.ask(&Ask::Watch(seen))? else {
-            return Err(out_of_turn());
-        };
-        seen = count;
+        desk.changed()?;
         if wake.send(Ok(Wake::Changed)).is_err() {
             return Ok(());
         }

@@ -151,7 +151,7 @@ fn step(title: &str) -> Outcome {
 }
 
 fn print(write: impl FnOnce(&mut Page)) -> Outcome {
-    let mut page = Page::new(output::width());
+    let mut page = Page::to_print();
     write(&mut page);
     page.print()
 }

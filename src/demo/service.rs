@@ -46,7 +46,10 @@ impl Service {
         }
     }
 
-    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> http::Result<Response<String>> {
+    async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> hyper::http::Result<Response<String>> {
         let (head, body) = request.into_parts();
         body.collect().await.ok();
         let path = head.uri.path();

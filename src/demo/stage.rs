@@ -2,7 +2,7 @@
 
 use crate::client::{Desk, vault};
 use crate::failure::{Failure, Outcome};
-use crate::passphrase::derive;
+use crate::passphrase;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use os::home::Home;
@@ -46,8 +46,7 @@ impl Stage {
         let home = Home::locate(Some(path("home")))?;
         let broker = folder.serve(&home)?;
         // Not through the prompt, which would hide this process, and it also plays the agent.
-        let keys =
-            OwnerKeys::from_derived(&*derive(passphrase.as_bytes(), vault::state(&home)?.salt)?);
+        let keys = passphrase::keys(passphrase.as_bytes(), vault::state(&home)?.salt)?;
         vault::unlock(&home, &keys)?;
         fs::write(path("secret"), secret)?;
         folder.run(&[&["add", "billing.toml", "--secret-file", "secret"][..], &SIGNED].concat())?;

@@ -8,6 +8,7 @@ use crate::card;
 use crate::client::{Desk, vault};
 use crate::commands::add;
 use crate::failure::Outcome;
+use crate::output::listed;
 use crate::passphrase;
 use crate::presets::Preset;
 use os::dialog::{Question, fits};
@@ -86,13 +87,13 @@ fn answer(home: &Home, screen: &mut Screen, id: CardId) -> Outcome {
 fn terms(preset: &Preset, rules: &Credential) -> String {
     let with = |effect| {
         let all = rules.capabilities.iter().filter(|one| one.effect == effect);
-        let names = Vec::from_iter(all.map(|one| one.name.as_str()));
-        if names.is_empty() { "none".into() } else { names.join(", ") }
+        let names = listed(all.map(|one| &one.name));
+        if names.is_empty() { "none".into() } else { names }
     };
     format!(
         "{} for {name}.\n\nIt will be used only for {}, under the rules that `postern presets {name}` prints.\n\nReads: {}\nWrites: {}",
         preset.secret,
-        card::destinations(rules).join(", "),
+        card::destinations(rules),
         with(Effect::Read),
         with(Effect::Write),
         name = rules.name,
@@ -130,7 +131,7 @@ fn with_keys(
     screen.insist(Question { field: Some(field), ..question }, |typed| {
         let keys = match typed {
             [] if by_touch => touch_id::keys(home, purpose)?,
-            _ => OwnerKeys::from_derived(&*passphrase::derive(typed, vault::state(home)?.salt)?),
+            _ => passphrase::keys(typed, vault::state(home)?.salt)?,
         };
         act(&keys).map(|()| keys)
     })

@@ -1,13 +1,11 @@
 //! One dialog at a time, each for as long as its matter waits.
 
-use crate::client::{Desk, out_of_turn};
+use crate::client::Desk;
 use crate::failure::{Exit, Failure, Outcome};
 use os::dialog::{Dialog, Question, Reply};
 use os::home::Home;
 use protocol::ids::CardId;
-use protocol::messages::desk::{Answer, Ask};
 use protocol::text::clip;
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 /// The screen stays empty this long after a dialog is withdrawn, so that an agent cannot swap
@@ -32,7 +30,7 @@ pub struct Screen {
 impl Screen {
     pub fn open(home: &Home) -> Outcome<Self> {
         let mut news = Desk::open(home)?;
-        news.wire.send(&Ask::Watch(0))?;
+        news.watch(0)?;
         Ok(Self { desk: Desk::open(home)?, news, asked: Vec::new(), in_hand: None })
     }
 
@@ -48,7 +46,7 @@ impl Screen {
                     return Ok(Some(matter));
                 }
                 None if waiting.is_empty() => return Ok(None),
-                None => self.take_news()?,
+                None => self.news.changed()?,
             }
         }
     }
@@ -65,10 +63,10 @@ impl Screen {
         };
         let mut dialog = Dialog::open(question).map_err(failed)?;
         loop {
-            if let Some(reply) = dialog.wait(self.news.wire.0.as_fd()).map_err(failed)? {
+            if let Some(reply) = dialog.wait(self.news.socket()).map_err(failed)? {
                 return Ok(reply);
             }
-            self.take_news()?;
+            self.news.changed()?;
             if !self.still_waits()? {
                 drop(dialog);
                 self.asked.pop();
@@ -106,10 +104,5 @@ impl Screen {
             Some(_) if status.attended => Vec::new(),
             Some(_) => self.desk.cards()?.iter().map(|card| Matter::Card(card.id)).collect(),
         })
-    }
-
-    fn take_news(&mut self) -> Outcome {
-        let Answer::Changed(count) = self.news.wire.receive()? else { return Err(out_of_turn()) };
-        Ok(self.news.wire.send(&Ask::Watch(count))?)
     }
 }

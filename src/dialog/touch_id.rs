@@ -5,7 +5,7 @@
 
 use crate::client::vault;
 use crate::failure::{Failure, Outcome};
-use crate::output::say;
+use crate::output::{remark, say};
 use crate::passphrase::Passphrase;
 use os::home::Home;
 use os::keychain;
@@ -56,7 +56,7 @@ pub fn keys(home: &Home, purpose: &str) -> Outcome<OwnerKeys> {
 /// Whether a fingerprint unlocked the vault. If not, the passphrase still can.
 pub fn unlock(home: &Home) -> bool {
     let attempt = || vault::unlock(home, &keys(home, "unlock its vault")?);
-    is_enabled(home) && attempt().inspect_err(|failure| eprintln!("{failure}")).is_ok()
+    is_enabled(home) && attempt().inspect_err(|failure| remark(failure)).is_ok()
 }
 
 fn account(home: &Home) -> String {

@@ -6,7 +6,7 @@ use crate::client::vault;
 use crate::commands::add;
 use crate::failure::{Failure, Outcome};
 use crate::files::{self, mistake};
-use crate::output::{self, say};
+use crate::output::{listed, say};
 use crate::passphrase::Passphrase;
 use crate::presets::Preset;
 use os::home::Home;
@@ -56,18 +56,13 @@ pub fn run(home: &Home, args: Args) -> Outcome {
              or run `postern remove {name}`"
         )));
     }
-    let names = Vec::from_iter(puts.iter().map(|put| put.rules.name.to_string()));
+    let names = listed(puts.iter().map(|put| &put.rules.name));
     add::seal(home, &args.passphrase.keys(home)?, puts)?;
 
-    let lines = Vec::from_iter(
-        originals.iter().map(|found| format!("{} (line {})", found.name, found.line)),
-    );
-    say(format!("\nAdded {}. `postern show NAME` prints the rules.", names.join(", ")))?;
-    say(format!(
-        "{} still holds these in plain text: {}.",
-        Inert(file.to_string()),
-        lines.join(", ")
-    ))?;
+    let lines =
+        listed(originals.iter().map(|found| format!("{} (line {})", found.name, found.line)));
+    say(format!("\nAdded {names}. `postern show NAME` prints the rules."))?;
+    say(format!("{} still holds these in plain text: {lines}.", Inert(file.to_string())))?;
     say("Delete those lines, and rotate any key that an agent may have read.")
 }
 
@@ -80,7 +75,7 @@ struct Plan<'a> {
 }
 
 fn plan<'a>(presets: &'a [Preset], variables: &'a [Variable]) -> Outcome<Plan<'a>> {
-    let (mut puts, mut page) = (Vec::new(), Page::new(output::width()));
+    let (mut puts, mut page) = (Vec::new(), Page::to_print());
     let (mut originals, mut blanks) = (Vec::new(), Vec::new());
     for preset in presets {
         let Some(found) = only_value(variables, &preset.variables)? else { continue };
@@ -100,10 +95,7 @@ fn plan<'a>(presets: &'a [Preset], variables: &'a [Variable]) -> Outcome<Plan<'a
         }
         let put = put?;
         page.title(format!("{}, from {}: {}", preset.name, found.name, preset.description()));
-        page.plain(format!(
-            "The secret is used only for {}",
-            card::destinations(&put.rules).join(", ")
-        ));
+        page.plain(format!("The secret is used only for {}", card::destinations(&put.rules)));
         let same = |one: &&Variable| one.value().ok() == found.value().ok();
         originals.extend(named(variables, &preset.variables).filter(same));
         blanks.extend(preset.blanks.values().flat_map(|blank| named(variables, &blank.variables)));
@@ -112,7 +104,7 @@ fn plan<'a>(presets: &'a [Preset], variables: &'a [Variable]) -> Outcome<Plan<'a
     let used = BTreeSet::from_iter(originals.iter().chain(&blanks).map(|one| one.line));
     // A line such as `c2VjcmV0=` is more likely the end of a secret than a variable.
     let others = variables.iter().filter(|one| !one.is_empty() && !used.contains(&one.line));
-    let others = Vec::from_iter(others.map(|other| other.name)).join(", ");
+    let others = listed(others.map(|other| other.name));
     if !others.is_empty() {
         page.heading("Not imported");
         page.plain(clip(&others, 1000));

@@ -6,15 +6,15 @@ use crate::commands::add;
 use crate::draft::Draft;
 use crate::failure::{Failure, Outcome};
 use crate::files;
-use crate::output::{self, say};
+use crate::output::{self, listed, say};
 use crate::passphrase::Passphrase;
 use crate::presets::Preset;
-use crate::ssh::{config::HostConfig, key, pins};
+use crate::ssh::{self, config::HostConfig, key, pins};
 use os::home::Home;
 use protocol::ids::CredentialName;
 use protocol::messages::owner::{Put, Refused};
+use protocol::rules::Credential;
 use protocol::rules::ssh::Ssh;
-use protocol::rules::{Credential, Service};
 use protocol::text::Inert;
 use russh::keys::{Certificate, PrivateKey};
 use std::collections::BTreeMap;
@@ -76,11 +76,11 @@ pub fn run(home: &Home, args: Args) -> Outcome {
         fleet.add(target, None, 0)?;
     }
     if let Some(first) = fleet.hosts.values().find(|host| !host.only_a_jump) {
-        add::review(&first.put.rules, output::width()).print()?;
+        add::review(&first.put.rules).print()?;
     }
     say("\nEach of these hosts gets those capabilities, unless it is only a jump host:")?;
     output::table(fleet.hosts.values().filter_map(Host::row))?;
-    let names = Vec::from_iter(fleet.hosts.keys().map(ToString::to_string)).join(", ");
+    let names = listed(fleet.hosts.keys());
     let puts = fleet.hosts.into_values().map(|host| host.put).collect();
     add::seal(home, &args.passphrase.keys(home)?, puts)?;
     say(format!("\nImported {names}."))?;
@@ -101,7 +101,7 @@ impl Fleet<'_> {
         let old = vault::find(self.home, &name)?;
         let is_this = |other: &Credential| {
             let this = self.draft(&name, table.clone(), true).and_then(|draft| draft.rules());
-            this.is_ok_and(|this| ssh(&this).map(route) == ssh(other).map(route))
+            this.is_ok_and(|this| ssh::of(&this).map(route) == ssh::of(other).map(route))
         };
         match (self.hosts.get(&name), &old) {
             (Some(host), _) if !is_this(&host.put.rules) => {
@@ -130,7 +130,7 @@ impl Fleet<'_> {
         let mut draft = self.draft(&name, table, depth > 0)?;
         pins::settle(&mut draft, old.as_ref())?;
         let rules = draft.rules()?;
-        let supply = key::given(ssh(&rules).ok_or(Refused::Unresolved(name.clone()))?, key)?;
+        let supply = key::given(ssh::of(&rules).ok_or(Refused::Unresolved(name.clone()))?, key)?;
         let put = Put { rules, supply, replace: self.args.replace };
         self.hosts.insert(name.clone(), Host { put, key_file, only_a_jump: depth > 0 });
         Ok(name)
@@ -180,7 +180,7 @@ impl Fleet<'_> {
 
 impl Host {
     fn row(&self) -> Option<[String; 4]> {
-        let Ssh { user, host, port, host_keys, jump, .. } = ssh(&self.put.rules)?;
+        let Ssh { user, host, port, host_keys, jump, .. } = ssh::of(&self.put.rules)?;
         let through = jump.as_ref().map(|jump| format!(" through {jump}")).unwrap_or_default();
         let note = if self.only_a_jump { " (jump host)" } else { "" };
         let keys = host_keys.iter().filter_map(|line| pins::parse(line));
@@ -188,7 +188,7 @@ impl Host {
             format!("  {}{note}", self.put.rules.name),
             format!("{user}@{host}:{port}{through}"),
             self.key_file.display().to_string(),
-            Vec::from_iter(keys.map(|key| pins::describe(&key))).join(", "),
+            listed(keys.map(|key| pins::describe(&key))),
         ])
     }
 }
@@ -207,7 +207,7 @@ fn template(source: &Path) -> Outcome<DocumentMut> {
         error.line = error.line.saturating_sub(2).max(1);
         files::mistake(source, error)
     })?;
-    if rules.capabilities.is_empty() || self::ssh(&rules).is_none() {
+    if rules.capabilities.is_empty() || ssh::of(&rules).is_none() {
         let source = source.display();
         return Err(Failure::new(format!("{source} has no SSH capability; try linux-readonly")));
     }
@@ -226,13 +226,6 @@ fn name(alias: &str) -> Outcome<CredentialName> {
             "{alias} makes no name; give it a short `Host` name in ssh's configuration"
         ))
     })
-}
-
-fn ssh(rules: &Credential) -> Option<&Ssh> {
-    match &rules.service {
-        Service::Ssh(ssh) => Some(ssh),
-        Service::Http(_) => None,
-    }
 }
 
 fn route(ssh: &Ssh) -> (&str, &str, u16, &Option<CredentialName>) {

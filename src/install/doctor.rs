@@ -112,7 +112,7 @@ fn install(home: &Home) -> Found {
 
 fn sandbox() -> Found {
     let lacking = profiles::enforcement().into_iter().filter(|(_, enforced)| !enforced);
-    match lacking.map(|(defence, _)| defence).collect::<Vec<_>>().join(", ") {
+    match output::listed(lacking.map(|(defence, _)| defence)) {
         lacking if lacking.is_empty() => Verdict::Ok
             .as_in("this system enforces all of it; `postern sandbox verify` proves that"),
         lacking => Verdict::Advice.as_in(format!("this kernel lacks {lacking}; use a newer one")),

@@ -5,7 +5,7 @@ mod proof;
 
 use crate::client::Desk;
 use crate::failure::Outcome;
-use crate::output::{self, Format, say};
+use crate::output::{self, Format, say, word};
 use crate::passphrase::Passphrase;
 use files::Files;
 use front::journal::{Line, Lines, Source};
@@ -118,8 +118,7 @@ impl Args {
     fn show(&self, text: &[u8]) -> Option<String> {
         let (Ok(line), Ok(text)) = (serde_json::from_slice::<Line>(text), str::from_utf8(text))
         else {
-            writeln!(std::io::stderr(), "warning: a line cannot be read; run `postern log verify`")
-                .ok();
+            output::remark("warning: a line cannot be read; run `postern log verify`");
             return None;
         };
         let wanted = self.since.is_none_or(|since| since <= line.time)
@@ -133,10 +132,7 @@ impl Args {
 }
 
 /// All but the number and the time, in a few words.
-pub fn describe(line: &Line) -> String {
-    fn word(value: &Option<impl ToString>) -> Option<String> {
-        value.as_ref().map(ToString::to_string)
-    }
+fn describe(line: &Line) -> String {
     let caller = line.verified.as_ref().map(|process| match &process.executable {
         Some(executable) => format!("pid {} {}", process.pid, executable.path),
         None => format!("pid {}", process.pid),

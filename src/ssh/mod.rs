@@ -5,7 +5,15 @@ pub mod key;
 pub mod pins;
 
 use crate::failure::{Failure, Outcome};
+use protocol::rules::{Credential, Service, ssh::Ssh};
 use std::process::{Command, Output, Stdio};
+
+pub fn of(rules: &Credential) -> Option<&Ssh> {
+    match &rules.service {
+        Service::Ssh(ssh) => Some(ssh),
+        Service::Http(_) => None,
+    }
+}
 
 /// Runs one of OpenSSH's programs, which know their own files best.
 pub fn openssh(command: &mut Command) -> Outcome<Output> {

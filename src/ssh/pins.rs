@@ -5,8 +5,8 @@ use crate::draft::Draft;
 use crate::failure::{Failure, Outcome};
 use crate::output::say;
 use crate::prompt;
+use protocol::rules::Credential;
 use protocol::rules::ssh::Ssh;
-use protocol::rules::{Credential, Service};
 use russh::keys::{Algorithm, HashAlg, PublicKey};
 use std::process::Command;
 use toml_edit::{Array, value};
@@ -14,15 +14,9 @@ use toml_edit::{Array, value};
 /// Leaves the draft with at least one good host key. `old` is the credential that it replaces.
 pub fn settle(draft: &mut Draft, old: Option<&Credential>) -> Outcome {
     let rules = draft.rules()?;
-    let Service::Ssh(ssh) = &rules.service else { return Ok(()) };
-    let pinned = match old.map(|old| &old.service) {
-        Some(Service::Ssh(old))
-            if (old.destination(), &old.jump) == (ssh.destination(), &ssh.jump) =>
-        {
-            written(old)?
-        }
-        _ => Vec::new(),
-    };
+    let Some(ssh) = super::of(&rules) else { return Ok(()) };
+    let same_host = |old: &&Ssh| (old.destination(), &old.jump) == (ssh.destination(), &ssh.jump);
+    let pinned = old.and_then(super::of).filter(same_host).map_or(Ok(Vec::new()), written)?;
     let keys = if ssh.host_keys.is_empty() { ask(ssh, pinned)? } else { written(ssh)? };
     let lines = keys.iter().map(PublicKey::to_openssh).collect::<Result<Vec<_>, _>>()?;
     if lines != ssh.host_keys {

@@ -1,8 +1,11 @@
 //! The broker's own protocol, with no command in between: for clients that misuse it, and for tests
-//! that cannot spend a passphrase's worth of time on each approval.
+//! that cannot spend a passphrase's worth of time on each approval. It leaves out the checks and
+//! the second try of the command's own client, so that a test sees what the broker did.
+
+#[path = "../../../src/passphrase/stretch.rs"]
+mod stretch;
 
 use crate::{Owner, PASSPHRASE, PATIENCE};
-use argon2::{Algorithm, Argon2, Params, Version};
 use protocol::approval::Approval;
 use protocol::caller::{Claims, Coverage};
 use protocol::clock::Moment;
@@ -65,15 +68,7 @@ impl Signing {
         let owner::Answer::State(state) = ask_vault(owner, &owner::Ask::State).unwrap() else {
             panic!("no vault")
         };
-        let argon = Argon2::new(
-            Algorithm::Argon2id,
-            Version::V0x13,
-            Params::new(64 << 10, 3, 4, None).unwrap(),
-        );
-        let mut halves = [[0; 32]; 2];
-        argon
-            .hash_password_into(PASSPHRASE.as_bytes(), &state.salt.0, halves.as_flattened_mut())
-            .unwrap();
+        let halves = stretch::stretch(PASSPHRASE, &state.salt.0).unwrap();
         Self { owner: owner.clone(), keys: OwnerKeys::from_derived(&halves) }
     }
 

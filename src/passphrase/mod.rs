@@ -1,16 +1,18 @@
 //! From the passphrase to the owner's keys. The passphrase never leaves this process.
 
+mod stretch;
+
 use crate::client::vault;
 use crate::failure::{Failure, Outcome};
+use crate::output::remark;
 use crate::prompt;
-use argon2::{Algorithm, Argon2, Block, Params, Version};
 use icu_normalizer::ComposingNormalizerBorrowed;
 use os::home::Home;
 use protocol::ids::random;
 use protocol::keys::OwnerKeys;
 use protocol::messages::owner::{Access, Salt, one_line};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use stretch::{Derived, stretch};
 use zeroize::Zeroizing;
 
 const SHORTEST: usize = 12;
@@ -36,29 +38,17 @@ impl Passphrase {
     }
 }
 
-/// The opening key and the signing seed.
-pub type Derived = Zeroizing<[[u8; 32]; 2]>;
+pub fn keys(passphrase: &[u8], salt: Salt) -> Outcome<OwnerKeys> {
+    Ok(OwnerKeys::from_derived(&*derive(passphrase, salt)?))
+}
 
-/// Argon2id at RFC 9106's second choice. The vault's format fixes the cost: no peer has a say in it.
-pub fn derive(passphrase: &[u8], salt: Salt) -> Outcome<Derived> {
-    let failed = |error| Failure::new(format!("cannot derive the keys: {error}"));
-    let params = Params::new(64 * 1024, 3, 4, None).map_err(failed)?;
-    let mut memory = Zeroizing::new(vec![Block::new(); params.block_count()]);
-    let mut derived = Derived::default();
+fn derive(passphrase: &[u8], salt: Salt) -> Outcome<Derived> {
     let text = composed(passphrase)?;
     if text.trim() != *text {
-        let note = "note: the passphrase begins or ends with a space, which counts as part of it";
-        writeln!(io::stderr(), "{note}").ok();
+        remark("note: the passphrase begins or ends with a space, which counts as part of it");
     }
-    Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
-        .hash_password_into_with_memory(
-            text.as_bytes(),
-            &salt.0,
-            derived.as_flattened_mut(),
-            &mut memory[..],
-        )
-        .map_err(failed)?;
-    Ok(derived)
+    stretch(&text, &salt.0)
+        .map_err(|error| Failure::new(format!("cannot derive the keys: {error}")))
 }
 
 /// A new passphrase, from `file` or typed twice.
@@ -71,7 +61,7 @@ pub fn choose(file: Option<&Path>, flag: &str) -> Outcome<Access> {
         return Err(Failure::new("the two passphrases differ, so nothing was changed; try again"));
     }
     let salt = Salt(random());
-    let keys = OwnerKeys::from_derived(&*derive(passphrase.reveal(), salt)?);
+    let keys = keys(passphrase.reveal(), salt)?;
     Ok(Access { salt, opening: keys.opening, owner: keys.signer.public() })
 }
 
