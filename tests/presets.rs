@@ -23,7 +23,7 @@ linear       | authorization: S         | read POST /graphql | POST /graphql | -
 notion       | authorization: Bearer S  | read POST /v1/search | POST /v1/pages | POST /v1/oauth/token
 openai       | authorization: Bearer S  | generate POST /v1/chat/completions | POST /v1/batches | POST /v1/realtime/client_secrets
 openrouter   | authorization: Bearer S  | generate POST /api/v1/chat/completions | - | POST /api/v1/keys
-sendgrid     | authorization: Bearer S  | read GET /v3/stats | POST /v3/mail/send | POST /v3/api_keys
+sendgrid     | authorization: Bearer S  | read POST /v3/logs | POST /v3/mail/send | POST /v3/api_keys
 sentry       | authorization: Bearer S  | read GET /api/0/organizations/acme/issues/ | POST /api/0/organizations/acme/releases/ | GET /api/0/projects/acme/app/keys/
 slack        | authorization: Bearer S  | read GET /api/conversations.list | GET /api/chat.postMessage?text=hi | POST /api/apps.connections.open
 stripe       | authorization: Bearer S  | read GET /v1/customers | POST /v1/refunds | POST /v1/webhook_endpoints
