@@ -17,5 +17,4 @@ pub mod syslog;
 #[cfg_attr(target_os = "macos", path = "macos/mod.rs")]
 mod system;
 
-pub use system::sandbox;
-pub use system::{hardened, screen};
+pub use system::{hardened, sandbox, screen};

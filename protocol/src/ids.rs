@@ -157,8 +157,8 @@ names! {
 }
 
 /// A capability as agents name it: `billing.read`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(try_from = "String")]
 pub struct CapabilityId {
     pub credential: CredentialName,
     pub name: CapabilityName,
@@ -184,9 +184,9 @@ impl TryFrom<String> for CapabilityId {
     }
 }
 
-impl From<CapabilityId> for String {
-    fn from(id: CapabilityId) -> String {
-        id.to_string()
+impl Serialize for CapabilityId {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
     }
 }
 

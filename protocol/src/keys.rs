@@ -71,6 +71,12 @@ impl Position {
     pub const START: Self = Self { seq: 0, chain: Digest::ZERO };
 }
 
+impl Default for Position {
+    fn default() -> Self {
+        Self::START
+    }
+}
+
 impl Statement for Position {
     const DOMAIN: &'static str = "postern checkpoint 1";
     fn digest(&self) -> Digest {

@@ -11,7 +11,7 @@ impl<T: AsRef<[u8]>> fmt::Display for Inert<T> {
         for chunk in self.0.as_ref().utf8_chunks() {
             for c in chunk.valid().chars() {
                 match c {
-                    '"' | '\'' | '\\' => f.write_char(c)?,
+                    ' '..='~' => f.write_char(c)?,
                     // Hangul fillers count as letters, and draw nothing.
                     '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{ffa0}' => {
                         write!(f, "{}", c.escape_unicode())?

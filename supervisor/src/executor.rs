@@ -33,11 +33,8 @@ pub struct Executor {
 
 impl Executor {
     pub fn running(&self) -> Running {
-        let role = if self.child.role == Role::HttpExec {
-            ProcessRole::HttpExec
-        } else {
-            ProcessRole::SshExec
-        };
+        let http = self.child.role == Role::HttpExec;
+        let role = if http { ProcessRole::HttpExec } else { ProcessRole::SshExec };
         Running { role, pid: self.child.pid, credential: Some(self.credential.clone()) }
     }
 }
@@ -184,13 +181,10 @@ fn tunnel(
     }
     let executors = broker.executors.borrow();
     let carrier = executors.get(&jump.credential).filter(|carrier| carrier.version == jump.version);
-    let gone =
-        || Unreachable::System(format!("its jump host {} is not available", jump.credential));
+    let carrier = carrier.ok_or_else(|| {
+        Unreachable::System(format!("its jump host {} is not available", jump.credential))
+    })?;
     let (near, far) = UnixStream::pair().map_err(network::system)?;
-    carrier
-        .ok_or_else(gone)?
-        .child
-        .control
-        .send_with(&ToExecutor::Tunnel(destination.clone()), far);
+    carrier.child.control.send_with(&ToExecutor::Tunnel(destination.clone()), far);
     Ok(near.into())
 }

@@ -96,12 +96,8 @@ impl Notes {
 }
 
 fn open(directory: &Path, emptied: bool) -> io::Result<File> {
-    File::options()
-        .write(true)
-        .create(true)
-        .truncate(emptied)
-        .mode(0o600)
-        .open(directory.join(NAME))
+    let path = directory.join(NAME);
+    File::options().write(true).create(true).truncate(emptied).mode(0o600).open(path)
 }
 
 fn slots(directory: &Path) -> io::Result<Vec<(u64, Checkpoint)>> {

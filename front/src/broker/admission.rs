@@ -7,69 +7,79 @@ use super::sessions::{claim, revoked};
 use super::vault::locked;
 use super::{Asker, Broker};
 use crate::journal::Event;
-use protocol::ids::{CapabilityId, CredentialName, OperationId, SessionId, random};
+use protocol::ids::{CapabilityId, OperationId, SessionId, random};
 use protocol::messages::agent::{BODY_LIMIT, Call, DEFAULT_WAIT, STREAM_BODY_LIMIT, View};
 use protocol::messages::job::Order;
 use protocol::outcome::Delivery;
 use protocol::refusal::{Code, Refusal};
-use protocol::rules::{Effect, Rate};
+use protocol::rules::{Clearance, Rate};
 use protocol::text::Inert;
-use protocol::{MIB, request::Request};
+use protocol::{KIB, MIB};
 
 const OPEN_LIMIT: usize = 256;
-const REVISION_LIMIT: usize = 8 * protocol::KIB;
+const REVISION_LIMIT: usize = 8 * KIB;
 /// Of all sessions together.
 const WAITING_BODIES_LIMIT: usize = 1024 * MIB;
 
 const NO_PAGE: View = View { wait: DEFAULT_WAIT, max_bytes: 0, offset: 0, stream: None };
+
+/// What a new operation does once it has its place in the session.
+enum First {
+    Clear,
+    /// Routing has cleared it.
+    Proceed(Clearance),
+    Ask(Topic),
+}
 
 impl Broker {
     /// Every call that starts work gets an operation, even one that is refused at once.
     pub(super) fn begin(&mut self, asker: Asker, session: SessionId, call: Call) {
         let id = OperationId(random());
         let mut operation = Operation::new(asker, session, self.now);
-        let mut routed = Ok(());
-        let (goal, view, topic) = match call {
+        let (goal, view, first) = match call {
             Call::Start { capability, request, reason, if_revision, view } => {
                 operation.reason = claim(reason);
-                operation.take(
-                    Some(capability),
-                    Work { request, if_revision, delivery: Delivery::Kept },
-                );
-                (Goal::Prepared, view, None)
+                operation.credential = Some(capability.credential.clone());
+                operation.capability = Some(capability);
+                operation.take(Work { request, if_revision, delivery: Delivery::Kept });
+                (Goal::Prepared, view, Ok(First::Clear))
             }
             Call::Stream(credential, mut request) => {
-                let capability =
-                    self.route(&credential, &mut request).map_err(|refusal| routed = Err(refusal));
-                operation.credential = Some(credential);
-                operation.take(
-                    capability.ok(),
-                    Work { request, if_revision: None, delivery: Delivery::Streamed },
-                );
-                (Goal::Stream, NO_PAGE, None)
+                let routed = self.listed(&credential).and_then(|it| it.credential.route(&request));
+                operation.credential = Some(credential.clone());
+                let first = routed.map(|(clearance, routed)| {
+                    let name = clearance.name.clone();
+                    (operation.capability, request) =
+                        (Some(CapabilityId { credential, name }), routed);
+                    First::Proceed(clearance)
+                });
+                operation.take(Work { request, if_revision: None, delivery: Delivery::Streamed });
+                (Goal::Stream, NO_PAGE, first)
             }
             Call::Grant(credential, view) => {
-                routed = self.listed(&credential).map(drop);
-                (operation.action, operation.credential) =
-                    ("ask for a grant".into(), Some(credential));
-                (Goal::End, view, Some(Topic::Grant))
+                let first = self.listed(&credential).map(|_| First::Ask(Topic::Grant));
+                operation.action = "ask for a grant".into();
+                operation.credential = Some(credential);
+                (Goal::End, view, first)
             }
             Call::RequestCredential { preset, reason, view } => {
-                (operation.action, operation.credential) =
-                    ("ask for a credential".into(), preset.as_str().parse().ok());
+                operation.action = "ask for a credential".into();
+                operation.credential = preset.as_str().parse().ok();
                 operation.reason = claim(reason);
-                (Goal::End, view, Some(Topic::Credential(preset)))
+                (Goal::End, view, Ok(First::Ask(Topic::Credential(preset))))
             }
             _ => return,
         };
         self.store.bodies += operation.body_length();
+        let entered = self.enter(id, &operation);
         self.operations.insert(id, operation);
         self.wait(asker, id, goal, view, DEFAULT_WAIT);
-        let admitted = self.enter(session, id).and(routed).and_then(|()| match topic {
-            Some(topic) => self.ask_owner(id, topic),
-            None => self.admit(id),
+        let step = entered.and(first).and_then(|first| match first {
+            First::Clear => self.admit(id),
+            First::Proceed(clearance) => self.proceed(id, clearance),
+            First::Ask(topic) => self.ask_owner(id, topic),
         });
-        self.go_on(id, admitted);
+        self.go_on(id, step);
     }
 
     pub(super) fn go_on(&mut self, id: OperationId, step: Result<(), Refusal>) {
@@ -79,43 +89,29 @@ impl Broker {
         }
     }
 
-    fn route(&self, name: &CredentialName, request: &mut Request) -> Result<CapabilityId, Refusal> {
-        let (capability, routed) = self.listed(name)?.credential.route(request)?;
-        *request = routed;
-        Ok(CapabilityId { credential: name.clone(), name: capability.name.clone() })
-    }
-
-    fn enter(&mut self, session: SessionId, id: OperationId) -> Result<(), Refusal> {
-        let session = self
-            .sessions
-            .get_mut(&session)
-            .filter(|session| !session.revoked)
-            .ok_or_else(revoked)?;
+    fn enter(&mut self, id: OperationId, operation: &Operation) -> Result<(), Refusal> {
+        let session = self.sessions.get_mut(&operation.session);
+        let session = session.filter(|session| !session.revoked).ok_or_else(revoked)?;
         self.vault.as_ref().ok_or_else(locked)?;
         if session.open.len() >= OPEN_LIMIT {
             return Err(Code::RateLimited.because(
                 "256 operations are open in this session. Wait for some, or cancel them.",
             ));
         }
-        if self.store.bodies > WAITING_BODIES_LIMIT
-            && self.operations.get(&id).is_some_and(|it| it.body_length() > 0)
-        {
+        if self.store.bodies > WAITING_BODIES_LIMIT && operation.body_length() > 0 {
             return Err(Code::RateLimited
                 .because("1 GiB of request bodies is waiting. Execute or cancel some first."));
         }
+        operation.work.as_ref().map_or(Ok(()), Work::check_size)?;
         session.open.insert(id);
         Ok(())
     }
 
     /// For an operation that only asks for a grant or a credential.
     fn ask_owner(&mut self, id: OperationId, topic: Topic) -> Result<(), Refusal> {
-        let Some(Operation { session, credential: Some(credential), .. }) =
-            self.operations.get(&id)
-        else {
-            return Ok(());
-        };
+        let Some((operation, credential)) = self.with_credential(id) else { return Ok(()) };
         let has_it = match topic {
-            Topic::Grant => self.is_granted(*session, credential),
+            Topic::Grant => self.is_granted(operation.session, credential),
             _ => self.listed(credential).is_ok(),
         };
         if has_it { self.admit(id) } else { self.hold(id, topic) }
@@ -123,52 +119,37 @@ impl Broker {
 
     /// Runs again after the operation was held, because the rules may have changed meanwhile.
     pub(super) fn admit(&mut self, id: OperationId) -> Result<(), Refusal> {
-        let Some(operation) = self.operations.get(&id) else { return Ok(()) };
-        let (Some(capability), Some(work)) = (operation.capability.clone(), &operation.work) else {
+        let Some((_, capability, work)) = self.working(id) else {
             self.end(id, Outcome::COMPLETED);
             return Ok(());
         };
-        let limit = if work.delivery == Delivery::Kept { BODY_LIMIT } else { STREAM_BODY_LIMIT };
-        if operation.body_length() > limit {
-            return Err(
-                Code::TooLarge.because(format!("The body is past {} MiB. Send less.", limit / MIB))
-            );
-        }
-        let cleared = self
-            .listed(&capability.credential)?
-            .credential
-            .clear(&capability.name, &work.request)?;
-        let (approved, rate) = (cleared.needs_approval(), cleared.capability().rate);
-        let object =
-            (approved && cleared.capability().effect == Effect::Write).then(|| cleared.object());
-        if work.if_revision.as_ref().is_some_and(|revision| revision.0.len() > REVISION_LIMIT) {
-            return Err(Code::TooLarge
-                .because("`if_revision` is past 8 KiB. Give the `revision` of a read."));
-        }
+        let rules = &self.listed(&capability.credential)?.credential;
+        let clearance = rules.clear(&capability.name, &work.request)?.clearance();
+        self.proceed(id, clearance)
+    }
+
+    fn proceed(&mut self, id: OperationId, clearance: Clearance) -> Result<(), Refusal> {
+        let Some((operation, capability, work)) = self.working(id) else { return Ok(()) };
+        let Clearance { name, rate, needs_approval, object, .. } = clearance;
         if work.if_revision.is_some() && object.is_none() {
             return Err(Code::InvalidRequest.because("`if_revision` is for writes. Leave it out."));
         }
-        object.map_or(Ok(()), |object| self.check_object(object))?;
-        let (name, request) = (capability.name.clone(), work.request.clone());
-        let order = if approved {
-            Order::Prepare(name, request)
+        self.check_object(object)?;
+        let request = work.request.clone();
+        let (event, phase, order) = if needs_approval {
+            (Event::Requested, Phase::Preparing, Order::Prepare(name, request))
         } else {
-            Order::Read(name, request, work.delivery)
+            (Event::Started, Phase::Running, Order::Read(name, request, work.delivery))
         };
-        let session = operation.session;
+        let (session, capability) = (operation.session, capability.clone());
         self.operations.entry(id).and_modify(|operation| operation.object = object);
         if !self.use_grant(session, &capability.credential) {
             return self.hold(id, Topic::Grant);
         }
-        if approved {
+        if needs_approval {
             self.check_room_for_card(session, &capability.credential)?;
         }
         rate.map_or(Ok(()), |rate| self.count_use(&capability, rate))?;
-        let (event, phase) = if approved {
-            (Event::Requested, Phase::Preparing)
-        } else {
-            (Event::Started, Phase::Running)
-        };
         self.enter_phase(id, event, phase)?;
         self.dispatch(&capability.credential, id, order);
         Ok(())
@@ -188,11 +169,23 @@ impl Broker {
 }
 
 impl Operation {
-    fn take(&mut self, capability: Option<CapabilityId>, work: Work) {
+    fn take(&mut self, work: Work) {
         self.action = Inert(work.request.action()).to_string();
-        if let Some(capability) = &capability {
-            self.credential = Some(capability.credential.clone());
+        self.work = Some(work);
+    }
+}
+
+impl Work {
+    fn check_size(&self) -> Result<(), Refusal> {
+        let limit = if self.delivery == Delivery::Kept { BODY_LIMIT } else { STREAM_BODY_LIMIT };
+        if self.request.payload().len() > limit {
+            let message = format!("The body is past {} MiB. Send less.", limit / MIB);
+            return Err(Code::TooLarge.because(message));
         }
-        (self.capability, self.work) = (capability, Some(work));
+        if self.if_revision.as_ref().is_some_and(|revision| revision.0.len() > REVISION_LIMIT) {
+            return Err(Code::TooLarge
+                .because("`if_revision` is past 8 KiB. Give the `revision` of a read."));
+        }
+        Ok(())
     }
 }

@@ -6,7 +6,7 @@ use protocol::caller::CallerId;
 use protocol::clock::Moment;
 use protocol::ids::{CredentialName, OperationId, SessionId};
 use protocol::messages::agent::{Answer, Ask, Call, DEFAULT_WAIT, Offer, Sequence, View};
-use protocol::refusal::Code;
+use protocol::refusal::{Code, Refusal};
 use protocol::wire::WireError;
 use std::time::Duration;
 
@@ -34,6 +34,10 @@ pub enum Goal {
     Execute,
     /// As `Execute`, with no time limit, and the answer is passed on as it comes.
     Stream,
+}
+
+pub fn abandoned() -> Refusal {
+    Code::Cancelled.because("The client stopped waiting for it.")
 }
 
 impl Broker {
@@ -64,13 +68,10 @@ impl Broker {
     }
 
     fn patience_for_unlock(&self, call: &Call) -> Option<Duration> {
+        if self.vault.is_some() || !self.facts.desktop || self.parked.len() >= PARKED_LIMIT {
+            return None;
+        }
         let patience = match call {
-            _ if self.vault.is_some()
-                || !self.facts.desktop
-                || self.parked.len() >= PARKED_LIMIT =>
-            {
-                return None;
-            }
             Call::Start { view, .. }
             | Call::Grant(_, view)
             | Call::RequestCredential { view, .. } => view.wait,
@@ -100,10 +101,7 @@ impl Broker {
                 self.reply(asker, Answer::Operations(self.list_operations(session)))
             }
             Call::Execute(id, _) | Call::Get(id, _) | Call::Cancel(id, _)
-                if self
-                    .operations
-                    .get(&id)
-                    .is_none_or(|operation| operation.session != session) =>
+                if !self.is(id, |operation| operation.session == session) =>
             {
                 self.reply(asker, self.foreign_operation(session, id));
             }
@@ -122,11 +120,8 @@ impl Broker {
             }
             Call::Cancel(id, view) => {
                 self.wait(asker, id, Goal::End, view, DEFAULT_WAIT);
-                self.stop(
-                    id,
-                    &Code::Cancelled.because("The agent cancelled it."),
-                    SentWrites::Stop,
-                );
+                let why = Code::Cancelled.because("The agent cancelled it.");
+                self.stop(id, &why, SentWrites::Stop);
                 self.wake(id);
             }
             call => self.begin(asker, session, call),
@@ -145,11 +140,8 @@ impl Broker {
 
     /// Of an ended session's write, a session with the same grant may learn the state.
     fn foreign_operation(&self, session: SessionId, id: OperationId) -> Answer {
+        let owner = self.operations.get(&id).and_then(|it| self.sessions.get(&it.session));
         let state = self.journal.ledger.state_of_write(id).filter(|(capability, _)| {
-            let owner = self
-                .operations
-                .get(&id)
-                .and_then(|operation| self.sessions.get(&operation.session));
             owner.is_none_or(|owner| owner.revoked)
                 && self.is_granted(session, &capability.credential)
         });
@@ -173,16 +165,15 @@ impl Broker {
     ) {
         let Some(operation) = self.operations.get_mut(&id) else { return };
         operation.waiting.push(asker);
-        let oldest = operation
-            .waiting
-            .get(1)
-            .copied()
-            .filter(|_| operation.waiting.len() > WAITS_ON_AN_OPERATION);
+        let crowded = operation.waiting.len() > WAITS_ON_AN_OPERATION;
+        let oldest = operation.waiting.get(1).copied().filter(|_| crowded);
         let due = (goal != Goal::Stream)
             .then(|| self.now + if view.wait.is_zero() { for_server } else { view.wait });
         self.timers.extend(due.map(|due| (due, Timer::Wait(asker))));
         self.waits.insert(asker, Wait { operation: id, goal, view, due });
-        oldest.into_iter().for_each(|oldest| self.stop_waiting(oldest));
+        if let Some(oldest) = oldest {
+            self.stop_waiting(oldest);
+        }
     }
 
     /// Answers each call for which the operation has come far enough.
@@ -199,19 +190,13 @@ impl Broker {
     pub(super) fn stop_waiting(&mut self, asker: Asker) {
         if let Some(call) = self.unpark(asker) {
             self.answer(asker, call);
-        } else if let Some(wait) = self
-            .waits
-            .get(&asker)
-            .filter(|wait| wait.goal != Goal::Stream || self.has_ended(wait.operation))
+        } else if let Some(wait) = self.waits.get(&asker)
+            && (wait.goal != Goal::Stream || self.is(wait.operation, |it| it.outcome().is_some()))
             && let Some(shown) = self.show(wait.operation, wait.view)
         {
             self.drop_wait(asker);
             self.reply(asker, Answer::Operation(shown.into()));
         }
-    }
-
-    fn has_ended(&self, id: OperationId) -> bool {
-        self.operations.get(&id).is_some_and(|operation| operation.outcome().is_some())
     }
 
     fn drop_wait(&mut self, asker: Asker) -> Option<Wait> {
@@ -226,7 +211,6 @@ impl Broker {
         self.unpark(asker);
         let Some(Wait { operation: id, goal, .. }) = self.drop_wait(asker) else { return };
         let Some(operation) = self.operations.get(&id) else { return };
-        let why = Code::Cancelled.because("The client stopped waiting for it.");
         if goal == Goal::Stream {
             // git needs none of this: its push names the commits that it expects to find.
             if let Some(object) = operation.object
@@ -238,10 +222,10 @@ impl Broker {
             }
             let useless =
                 operation.input.is_some() || (operation.result.is_some() && !operation.is_git());
-            self.stop(id, &why, if useless { SentWrites::Stop } else { SentWrites::RunOn });
+            self.stop(id, &abandoned(), if useless { SentWrites::Stop } else { SentWrites::RunOn });
         } else if (operation.caller, operation.sequence) == asker {
             // Nobody has learnt its ID.
-            self.stop(id, &why, SentWrites::RunOn);
+            self.stop(id, &abandoned(), SentWrites::RunOn);
         }
     }
 
@@ -254,11 +238,8 @@ impl Broker {
     }
 
     pub(super) fn waiting_with(&self, id: OperationId, goal: Goal) -> Option<Asker> {
-        let waiting = &self.operations.get(&id)?.waiting;
-        waiting
-            .iter()
-            .copied()
-            .find(|asker| self.waits.get(asker).is_some_and(|wait| wait.goal == goal))
+        let mut waiting = self.operations.get(&id)?.waiting.iter().copied();
+        waiting.find(|asker| self.waits.get(asker).is_some_and(|wait| wait.goal == goal))
     }
 }
 

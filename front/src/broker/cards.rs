@@ -1,6 +1,6 @@
 //! Cards: raising them, showing them, and taking them away again.
 
-use super::operation::{Operation, Outcome, Phase};
+use super::operation::{Outcome, Phase};
 use super::sessions::Inspection;
 use super::{Broker, Effect, Timer};
 use crate::journal::{Event, Line};
@@ -12,6 +12,7 @@ use protocol::messages::control::FromFront;
 use protocol::messages::desk::{self, Kind, Subject, Summary, Who};
 use protocol::messages::job::Snapshot;
 use protocol::refusal::{Code, Refusal};
+use protocol::rules::Capability;
 use std::time::Duration;
 
 const CARD_LIMIT: usize = 64;
@@ -41,26 +42,27 @@ pub enum Topic {
 impl Broker {
     /// Many operations that wait for the same thing share one card.
     pub(super) fn hold(&mut self, id: OperationId, topic: Topic) -> Result<(), Refusal> {
-        let Some(Operation { session, credential: Some(credential), .. }) =
-            self.operations.get(&id)
-        else {
-            return Ok(());
-        };
-        let same = |card: &&CardId| {
-            self.cards
-                .get(card)
-                .is_some_and(|card| card.topic == topic && card.credential == *credential)
-        };
-        let shared =
-            self.sessions.get(session).and_then(|session| session.cards.iter().find(same).copied());
+        let Some((operation, credential)) = self.with_credential(id) else { return Ok(()) };
+        let same = self.cards_for(operation.session, credential).find(|(_, it)| it.topic == topic);
+        let shared = same.map(|(id, _)| id);
         if shared.is_none() {
-            self.check_room_for_card(*session, credential)?;
+            self.check_room_for_card(operation.session, credential)?;
         }
         self.enter_phase(id, Event::Requested, Phase::Held)?;
         let Some(shared) = shared else { return self.raise_card(id, topic) };
         self.cards.entry(shared).and_modify(|card| card.held.push(id));
         self.operations.entry(id).and_modify(|operation| operation.card = Some(shared));
         Ok(())
+    }
+
+    fn cards_for(
+        &self,
+        session: SessionId,
+        credential: &CredentialName,
+    ) -> impl Iterator<Item = (CardId, &Card)> {
+        let ids = self.sessions.get(&session).into_iter().flat_map(|session| &session.cards);
+        let cards = ids.filter_map(|id| Some((*id, self.cards.get(id)?)));
+        cards.filter(move |(_, card)| card.credential == *credential)
     }
 
     pub(super) fn check_room_for_card(
@@ -87,11 +89,7 @@ impl Broker {
     }
 
     pub(super) fn raise_card(&mut self, id: OperationId, topic: Topic) -> Result<(), Refusal> {
-        let Some(operation @ Operation { credential: Some(credential), .. }) =
-            self.operations.get(&id)
-        else {
-            return Ok(());
-        };
+        let Some((operation, credential)) = self.with_credential(id) else { return Ok(()) };
         self.check_room_for_card(operation.session, credential)?;
         let card_id = self.unused_card_id();
         let line = Line { card: Some(card_id), ..operation.line(id, Event::CardRaised) };
@@ -147,10 +145,8 @@ impl Broker {
         if let (Some(card), Some(kept)) =
             (self.cards.values_mut().find(|card| card.topic == Topic::Settle(id)), read_back)
         {
-            card.read_back = kept
-                .stdout
-                .get(..kept.stdout.len().min(Snapshot::LIMIT))
-                .map(Bytes::copy_from_slice);
+            let start = kept.stdout.get(..Snapshot::LIMIT).unwrap_or(&kept.stdout);
+            card.read_back = Some(Bytes::copy_from_slice(start));
             self.changes += 1;
         }
     }
@@ -214,11 +210,8 @@ impl Broker {
     }
 
     pub(super) fn expire_card(&mut self, id: CardId) {
-        self.refuse_card(
-            id,
-            &Code::Expired
-                .because("The owner did not answer in 30 minutes. Make the request again."),
-        );
+        let why = "The owner did not answer in 30 minutes. Make the request again.";
+        self.refuse_card(id, &Code::Expired.because(why));
     }
 
     pub(super) fn withdraw_cards(
@@ -227,10 +220,9 @@ impl Broker {
         credential: &CredentialName,
         why: &Refusal,
     ) {
-        let cards = self.sessions.get(&session).into_iter().flat_map(|session| &session.cards);
-        let cards = cards
-            .filter(|id| self.cards.get(id).is_some_and(|card| card.credential == *credential));
-        Vec::from_iter(cards.copied()).into_iter().for_each(|id| self.refuse_card(id, why));
+        for id in Vec::from_iter(self.cards_for(session, credential).map(|(id, _)| id)) {
+            self.refuse_card(id, why);
+        }
     }
 
     pub(super) fn credential_arrived(&mut self, name: &CredentialName) {
@@ -259,20 +251,9 @@ impl Broker {
             _ => self.sessions.get(&card.session)?.who.clone(),
         };
         who.claimed.reason.clone_from(&card.reason);
-        let (session, credential, action) =
-            (card.session, card.credential.clone(), card.action.clone());
-        let cautions = self.cautions(card, &who);
-        Some(Summary {
-            id,
-            kind,
-            session,
-            credential,
-            operation,
-            action,
-            who,
-            cautions,
-            raised: card.raised,
-        })
+        let (session, raised, cautions) = (card.session, card.raised, self.cautions(card, &who));
+        let (credential, action) = (card.credential.clone(), card.action.clone());
+        Some(Summary { id, kind, session, credential, operation, action, who, cautions, raised })
     }
 
     pub(super) fn unsettled(&self, id: OperationId) -> Option<&Line> {
@@ -282,29 +263,21 @@ impl Broker {
     /// `revealed` adds what was read with the credential.
     pub fn card(&self, id: CardId, revealed: bool) -> Option<desk::Card> {
         let card = self.cards.get(&id)?;
+        let rules = || self.listed(&card.credential).ok().map(|listed| &listed.credential);
         let subject = match &card.topic {
-            Topic::Grant => Subject::Grant {
-                rules: self.listed(&card.credential).ok()?.credential.clone(),
-                settings: self.vault.as_ref()?.settings,
-            },
+            Topic::Grant => {
+                Subject::Grant { rules: rules()?.clone(), settings: self.vault.as_ref()?.settings }
+            }
             Topic::Credential(preset) => Subject::Credential { preset: preset.clone() },
             Topic::Operation(operation) => {
                 let Phase::Prepared { intent, current } = &self.operations.get(operation)?.phase
                 else {
                     return None;
                 };
-                let rules = self
-                    .listed(&card.credential)
-                    .ok()?
-                    .credential
-                    .capability(&intent.capability.name)?;
+                let Capability { effect, approval_ttl, .. } =
+                    *rules()?.capability(&intent.capability.name)?;
                 let (intent, current) = ((**intent).clone(), current.clone().filter(|_| revealed));
-                Subject::Operation {
-                    intent,
-                    effect: rules.effect,
-                    approval_ttl: rules.approval_ttl,
-                    current,
-                }
+                Subject::Operation { intent, effect, approval_ttl, current }
             }
             Topic::Settle(operation) => {
                 let write = self.unsettled(*operation)?;
@@ -322,10 +295,7 @@ impl Broker {
 
 fn writer_of(write: &Line) -> Who {
     Who {
-        verified: write
-            .verified
-            .clone()
-            .map_or(Process { pid: 0, executable: None }, |process| *process),
+        verified: write.verified.clone().map_or(Process { pid: 0, executable: None }, |it| *it),
         coverage: write.coverage.unwrap_or(Coverage::Process),
         claimed: *write.claimed.clone().unwrap_or_default(),
     }

@@ -23,11 +23,8 @@ const GENERIC: [(Caution, &str); 3] = [
 
 impl Broker {
     pub(super) fn cautions(&self, card: &Card, who: &Who) -> Vec<Caution> {
-        let mut cautions = who
-            .verified
-            .executable
-            .as_ref()
-            .map_or_else(|| vec![Caution::Unreadable], of_executable);
+        let executable = who.verified.executable.as_ref();
+        let mut cautions = executable.map_or_else(|| vec![Caution::Unreadable], of_executable);
         let mut others =
             self.sessions.iter().filter(|(id, session)| **id != card.session && !session.revoked);
         if !matches!(card.topic, Topic::Settle(_))

@@ -10,7 +10,6 @@ use protocol::approval::Approval;
 use protocol::ids::{CardId, Digest, OperationId, Signature};
 use protocol::keys::Statement;
 use protocol::messages::desk::{self, Challenge, Decision, Refused, Status, Verdict};
-use protocol::outcome::State;
 use protocol::refusal::Code;
 use std::time::Duration;
 
@@ -72,7 +71,6 @@ impl Broker {
         match decision {
             Decision::Reveal | Decision::Attend => Ok(()),
             Decision::Grant { card, shown, keep } => self.give_grant(*card, *shown, *keep),
-
             Decision::Settle(operation, verdict) => self.settle(*operation, *verdict),
             Decision::Acknowledge => self.announce_decision(Line::of(Event::AlarmAcknowledged)),
         }
@@ -156,28 +154,16 @@ impl Broker {
     }
 
     fn settle(&mut self, id: OperationId, verdict: Verdict) -> Result<(), Refused> {
-        let write = self.unsettled(id).ok_or(Refused::NotUnsettled)?.clone();
-        let outcome = match verdict {
-            Verdict::Applied => Outcome::COMPLETED,
-            Verdict::NotApplied => Outcome {
-                state: State::Failed,
-                error: Some(Code::ConnectionLost.because(
+        let write = self.unsettled(id).ok_or(Refused::NotUnsettled)?;
+        let outcome =
+            match verdict {
+                Verdict::Applied => Outcome::COMPLETED,
+                Verdict::NotApplied => Outcome::failed(Code::ConnectionLost.because(
                     "The owner found that this write had no effect. It may be made again.",
                 )),
-            },
-        };
-        let (verified, claimed, coverage, cause) = Default::default();
-        let (event, state, verdict) = (Event::Settled, Some(outcome.state), Some(verdict));
-        self.announce_decision(Line {
-            event,
-            state,
-            verdict,
-            verified,
-            claimed,
-            coverage,
-            cause,
-            ..write
-        })?;
+            };
+        let line = write.sequel(Event::Settled, outcome.state);
+        self.announce_decision(Line { verdict: Some(verdict), ..line })?;
         self.cards.retain(|_, card| card.topic != Topic::Settle(id));
         if let Some(Phase::ReadingBack(was) | Phase::Ended(was)) =
             self.operations.get_mut(&id).map(|it| &mut it.phase)

@@ -1,7 +1,7 @@
 //! Starting executors, giving them jobs, and taking their reports, which are not trusted to be in order.
 
-use super::calls::Goal;
-use super::operation::{Outcome, Phase, SentWrites};
+use super::calls::{Goal, abandoned};
+use super::operation::{Operation, Outcome, Phase, SentWrites};
 use super::results::Kept;
 use super::{Asker, Broker, Effect, Timer};
 use bytes::Bytes;
@@ -11,7 +11,7 @@ use protocol::messages::agent::Answer;
 use protocol::messages::job::{Job, Order, Progress, Report};
 use protocol::messages::keeper::ToVault;
 use protocol::outcome::{Delivery, Ending, Stream, Tail};
-use protocol::refusal::{Code, Refusal};
+use protocol::refusal::Refusal;
 use protocol::rules::Service;
 use protocol::wire::WireError;
 use std::collections::BTreeSet;
@@ -41,8 +41,8 @@ impl Broker {
     }
 
     pub(super) fn start_executor(&mut self, credential: &CredentialName) {
-        if let (false, Ok(listed)) =
-            (self.executors.contains_key(credential), self.listed(credential))
+        if !self.executors.contains_key(credential)
+            && let Ok(listed) = self.listed(credential)
         {
             self.effects.push(Effect::Vault(ToVault::Start(credential.clone(), listed.version)));
             self.add_executor(credential, Some(Vec::new()));
@@ -50,26 +50,19 @@ impl Broker {
     }
 
     fn add_executor(&mut self, credential: &CredentialName, backlog: Option<Vec<Job>>) {
-        let executor = Executor {
-            backlog,
-            operations: BTreeSet::new(),
-            used: self.now,
-            review: self.now + IDLE,
-        };
+        let (used, review) = (self.now, self.now + IDLE);
+        let executor = Executor { backlog, operations: BTreeSet::new(), used, review };
         self.timers.insert((executor.review, Timer::IdleExecutor(credential.clone())));
         self.executors.insert(credential.clone(), executor);
     }
 
     /// For a job that the executor has. One that has ended there is ignored there.
     pub(super) fn steer(&mut self, id: OperationId, order: Order) {
-        let credential =
-            self.operations.get(&id).and_then(|operation| operation.credential.clone());
-        let running =
-            |executor: &Executor| executor.backlog.is_none() && executor.operations.contains(&id);
-        if let Some(credential) =
-            credential.filter(|name| self.executors.get(name).is_some_and(running))
+        if let Some((_, credential)) = self.with_credential(id)
+            && let Some(Executor { backlog: None, operations, .. }) = self.executors.get(credential)
+            && operations.contains(&id)
         {
-            self.effects.push(Effect::Job(credential, Job(id, order)));
+            self.effects.push(Effect::Job(credential.clone(), Job(id, order)));
         }
     }
 
@@ -112,30 +105,20 @@ impl Broker {
         let Some(executor) = self.executors.remove(credential) else { return };
         self.timers.remove(&(executor.review, Timer::IdleExecutor(credential.clone())));
         self.effects.push(Effect::DropExecutor(credential.clone()));
-
-        let (running, queued): (Vec<_>, Vec<_>) = executor
-            .operations
-            .into_iter()
-            .partition(|id| self.operations.get(id).is_some_and(|it| it.is_running()));
+        let (running, queued): (Vec<_>, Vec<_>) =
+            executor.operations.into_iter().partition(|id| self.is(*id, Operation::is_running));
         self.mark_withdrawn(&queued);
         let again = why.code.because(format!("{why} Make the request again."));
         for id in queued.into_iter().chain(running) {
-            let Some(operation) = self.operations.get(&id) else { continue };
-            let (Some(capability), Some(work), Phase::Running, Some(_)) =
-                (&operation.capability, &operation.work, &operation.phase, operation.object)
-            else {
-                self.seal_output(id, Tail { truncated: true, ..Tail::default() });
-                self.end(
-                    id,
-                    Outcome { state: protocol::outcome::State::Failed, error: Some(again.clone()) },
-                );
+            let cut = Tail { truncated: true, ..Tail::default() };
+            let sent = self.working(id).filter(|(it, ..)| it.is_running() && it.object.is_some());
+            let Some((_, capability, work)) = sent else {
+                self.seal_output(id, cut);
+                self.end(id, Outcome::failed(again.clone()));
                 continue;
             };
             let read_back = Order::ReadBack(capability.name.clone(), work.request.clone());
-            self.ended(
-                id,
-                Ending::Unanswered(why.clone(), Tail { truncated: true, ..Tail::default() }),
-            );
+            self.ended(id, Ending::Unanswered(why.clone(), cut));
             if self.listed(credential).is_ok() {
                 self.dispatch(credential, id, read_back)
             } else {
@@ -167,10 +150,7 @@ impl Broker {
         Report(id, progress): Report,
     ) -> Result<(), WireError> {
         // An operation that was cancelled while being prepared has left already.
-        let ours = self
-            .executors
-            .get(credential)
-            .is_some_and(|executor| executor.operations.contains(&id));
+        let ours = self.executors.get(credential).is_some_and(|it| it.operations.contains(&id));
         let Some(operation) = self.operations.get_mut(&id).filter(|_| ours) else { return Ok(()) };
         let streamed =
             operation.work.as_ref().is_some_and(|work| work.delivery == Delivery::Streamed);
@@ -215,10 +195,8 @@ impl Broker {
     }
 
     fn ended(&mut self, id: OperationId, ending: Ending) {
-        let Some(outcome) = self.operations.get(&id).map(|operation| operation.judge(id, &ending))
-        else {
-            return;
-        };
+        let Some(operation) = self.operations.get(&id) else { return };
+        let outcome = operation.judge(id, &ending);
         if let Ending::Answered(tail) | Ending::Unanswered(_, tail) = ending {
             self.seal_output(id, tail);
         }
@@ -240,11 +218,7 @@ impl Broker {
         // Nobody reads. A push's report is worth waiting for; an HTTP write has had its answer.
         self.steer(id, Order::Credit(length));
         if !git {
-            self.stop(
-                id,
-                &Code::Cancelled.because("The client stopped waiting for it."),
-                SentWrites::Stop,
-            );
+            self.stop(id, &abandoned(), SentWrites::Stop);
         }
     }
 
@@ -253,22 +227,16 @@ impl Broker {
     }
 
     pub(super) fn credit(&mut self, asker: Asker, bytes: usize) {
-        let running = self
-            .streaming(asker)
-            .filter(|id| self.operations.get(id).is_some_and(|it| it.is_running()));
-        running.into_iter().for_each(|id| self.steer(id, Order::Credit(bytes)));
+        if let Some(id) = self.streaming(asker).filter(|id| self.is(*id, Operation::is_running)) {
+            self.steer(id, Order::Credit(bytes));
+        }
     }
 
     pub(super) fn input(&mut self, asker: Asker, bytes: Bytes) -> Result<(), WireError> {
-        let Some((id, operation)) =
-            self.streaming(asker).and_then(|id| Some((id, self.operations.get_mut(&id)?)))
-        else {
-            return Ok(());
-        };
-        let room = operation
-            .input
-            .and_then(|room| room.checked_sub(bytes.len()))
-            .ok_or(WireError::OutOfTurn)?;
+        let Some(id) = self.streaming(asker) else { return Ok(()) };
+        let Some(operation) = self.operations.get_mut(&id) else { return Ok(()) };
+        let room = operation.input.and_then(|room| room.checked_sub(bytes.len()));
+        let room = room.ok_or(WireError::OutOfTurn)?;
         operation.input = (!bytes.is_empty()).then_some(room);
         self.steer(id, Order::Input(bytes));
         Ok(())

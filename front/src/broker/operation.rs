@@ -96,6 +96,10 @@ impl Outcome {
         Self { state, error: Some(refusal) }
     }
 
+    pub fn failed(why: Refusal) -> Self {
+        Self { state: State::Failed, error: Some(why) }
+    }
+
     fn cancelled(why: Refusal) -> Self {
         Self { state: State::Cancelled, error: Some(why) }
     }
@@ -179,9 +183,7 @@ impl Operation {
             }
             (_, Some(why), _) => Outcome::cancelled(why),
             (Ending::NotSent(cause), None, _) => Outcome::refused(cause.clone()),
-            (Ending::Unanswered(cause, _), None, false) => {
-                Outcome { state: State::Failed, error: Some(cause.clone()) }
-            }
+            (Ending::Unanswered(cause, _), None, false) => Outcome::failed(cause.clone()),
         }
     }
 
@@ -203,16 +205,13 @@ impl Operation {
     }
 
     fn last_line(&self, id: OperationId, outcome: &Outcome) -> Line {
-        let tail = self.result.as_ref().and_then(|result| result.tail.as_ref());
+        let (result, error) = (self.result.as_ref(), outcome.error.as_ref());
+        let tail = result.and_then(|result| result.tail.as_ref());
         Line {
             state: Some(outcome.state),
-            code: outcome.error.as_ref().map(|error| error.code),
-            cause: outcome
-                .error
-                .as_ref()
-                .filter(|_| outcome.state == State::Indeterminate)
-                .map(Refusal::to_string),
-            status: self.result.as_ref().and_then(|result| match result.head {
+            code: error.map(|error| error.code),
+            cause: error.filter(|_| outcome.state == State::Indeterminate).map(Refusal::to_string),
+            status: result.and_then(|result| match result.head {
                 Head::Http { status, .. } => Some(status),
                 Head::Command | Head::File => None,
             }),
@@ -220,7 +219,7 @@ impl Operation {
                 Some(Exit::Code(code)) => Some(code),
                 _ => None,
             }),
-            bytes: self.result.as_ref().map(|result| result.received),
+            bytes: result.map(|result| result.received),
             redactions: tail.map(|tail| tail.redactions).filter(|count| *count > 0),
             truncated: tail.and_then(|tail| tail.truncated.then_some(true)),
             ..self.line(id, Event::Ended)
@@ -229,6 +228,21 @@ impl Operation {
 }
 
 impl Broker {
+    pub(super) fn with_credential(&self, id: OperationId) -> Option<(&Operation, &CredentialName)> {
+        let operation = self.operations.get(&id)?;
+        Some((operation, operation.credential.as_ref()?))
+    }
+
+    /// Absent for an operation that has ended, or that only asks the owner for something.
+    pub(super) fn working(&self, id: OperationId) -> Option<(&Operation, &CapabilityId, &Work)> {
+        let operation = self.operations.get(&id)?;
+        Some((operation, operation.capability.as_ref()?, operation.work.as_ref()?))
+    }
+
+    pub(super) fn is(&self, id: OperationId, test: impl Fn(&Operation) -> bool) -> bool {
+        self.operations.get(&id).is_some_and(test)
+    }
+
     /// Journals the step, and takes it only if that worked.
     pub(super) fn enter_phase(
         &mut self,
@@ -284,8 +298,7 @@ impl Broker {
         which: impl Fn(&Operation) -> bool,
     ) {
         let open = self.sessions.get(&session).into_iter().flat_map(|session| &session.open);
-        let picked =
-            Vec::from_iter(open.filter(|id| self.operations.get(id).is_some_and(&which)).copied());
+        let picked = Vec::from_iter(open.copied().filter(|id| self.is(*id, &which)));
         self.mark_withdrawn(&picked);
         picked.into_iter().for_each(|id| self.stop(id, why, writes));
     }
@@ -304,11 +317,8 @@ impl Broker {
 
     /// Fixes and journals the outcome. A read-back may still come.
     pub(super) fn conclude(&mut self, id: OperationId, outcome: Outcome) {
-        let Some(operation) =
-            self.operations.get_mut(&id).filter(|operation| operation.outcome().is_none())
-        else {
-            return;
-        };
+        let unended = self.operations.get_mut(&id).filter(|it| it.outcome().is_none());
+        let Some(operation) = unended else { return };
         let line = operation.last_line(id, &outcome);
         let (state, object, card) = (outcome.state, operation.object, operation.card.take());
         if let Phase::Approved(_, approval) =
@@ -322,11 +332,15 @@ impl Broker {
             // Refused without any effect. Owing a line for each would let a full disk fill memory too.
             self.journal.announce(line).ok();
         }
-        card.into_iter().for_each(|card| self.leave_card(card, id));
+        if let Some(card) = card {
+            self.leave_card(card, id);
+        }
         if state == State::Indeterminate {
             self.raise_settle_cards();
         }
-        object.into_iter().for_each(|object| self.release_object(object));
+        if let Some(object) = object {
+            self.release_object(object);
+        }
     }
 
     /// Answers those who wait, and keeps the operation for later questions.

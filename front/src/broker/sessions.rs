@@ -11,7 +11,6 @@ use protocol::messages::desk::Who;
 use protocol::refusal::{Code, Refusal};
 use protocol::text::{Inert, clip};
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
-
 use std::time::Duration;
 
 const SESSION_LIMIT: usize = 256;
@@ -110,7 +109,7 @@ impl Broker {
             verified: caller.shim,
         };
         let event = if run.is_some() { Event::SessionJoined } else { Event::SessionOpened };
-        let line = Line { session: Some(id), shim: Some(shim.into()), ..Line::of(event).by(&who) };
+        let line = Line { shim: Some(shim.into()), ..Line::about(id, event).by(&who) };
         if let Err(refusal) = self.announce(line) {
             return Welcome::Refused(refusal);
         }
@@ -139,20 +138,14 @@ impl Broker {
         if let Some(session) = self.sessions.remove(&id) {
             session.delivered.into_iter().chain(session.ended).for_each(|ended| self.forget(ended));
         }
-        self.journal.record(Line {
-            session: Some(id),
-            cause: Some(cause.into()),
-            ..Line::of(Event::SessionEnded)
-        });
+        self.journal
+            .record(Line { cause: Some(cause.into()), ..Line::about(id, Event::SessionEnded) });
         self.changes += 1;
     }
 
     /// A run lasts as long as its command, whatever becomes of the shell that started it.
     pub fn agent_exited(&mut self, caller: CallerId) {
-        let session = self
-            .connections
-            .get(&caller)
-            .and_then(|connection| self.sessions.get(&connection.session));
+        let session = self.connections.get(&caller).and_then(|it| self.sessions.get(&it.session));
         match session.map(|session| session.who.coverage) {
             Some(Coverage::Process) => self.disconnect(caller, "the agent exited"),
             Some(Coverage::Run) => {}
@@ -177,11 +170,10 @@ impl Broker {
 
     /// Whether a hash that was asked for `within` that time is still to come: for this card, or any.
     pub fn is_inspecting(&self, card: Option<CardId>, within: Duration) -> bool {
-        let mut sessions = self
-            .sessions
-            .values()
-            .filter(|session| card.is_none_or(|card| session.cards.contains(&card)));
-        sessions.any(|session| matches!(session.inspection, Inspection::Asked(asked) if self.now < asked + within))
+        self.sessions.values().any(|session| {
+            card.is_none_or(|card| session.cards.contains(&card))
+                && matches!(session.inspection, Inspection::Asked(at) if self.now < at + within)
+        })
     }
 
     /// Says whether there was such a session.
@@ -190,7 +182,7 @@ impl Broker {
             return false;
         };
         session.revoked = true;
-        self.journal.record(Line { session: Some(id), ..Line::of(Event::SessionRevoked) });
+        self.journal.record(Line::about(id, Event::SessionRevoked));
         self.withdraw(id, &revoked(), SentWrites::Stop, |_| true);
         self.end_grants(id, &revoked(), |_| true);
         self.drop_reads(id);
@@ -200,10 +192,8 @@ impl Broker {
 
     pub(super) fn grant(&mut self, id: SessionId, credential: &CredentialName, keep: bool) {
         if let Some(session) = self.sessions.get_mut(&id) {
-            let now = self.now;
-            session
-                .grants
-                .insert(credential.clone(), Grant { given: now, used: now, keep, review: now });
+            let grant = Grant { given: self.now, used: self.now, keep, review: self.now };
+            session.grants.insert(credential.clone(), grant);
             self.review_grant(id, credential);
         }
     }
@@ -272,13 +262,8 @@ impl Broker {
         self.withdraw_cards(id, credential, why);
         if let Some(grant) = grant {
             self.timers.remove(&(grant.review, Timer::Grant(id, credential.clone())));
-            let (session, credential) = (Some(id), Some(credential.clone()));
-            self.journal.record(Line {
-                session,
-                credential,
-                code: Some(why.code),
-                ..Line::of(Event::GrantEnded)
-            });
+            let (credential, code) = (Some(credential.clone()), Some(why.code));
+            self.journal.record(Line { credential, code, ..Line::about(id, Event::GrantEnded) });
             self.changes += 1;
             self.lock_if_deserted();
         }
@@ -307,6 +292,10 @@ impl Session {
 }
 
 impl Line {
+    fn about(session: SessionId, event: Event) -> Self {
+        Self { session: Some(session), ..Self::of(event) }
+    }
+
     pub(super) fn by(self, who: &Who) -> Self {
         let (verified, claimed) =
             (Some(who.verified.clone().into()), Some(who.claimed.clone().into()));

@@ -388,11 +388,11 @@ fn no_order_of_events_sends_twice_or_unapproved_or_gives_a_false_state() {
     };
     let sends = std::cell::Cell::new(0);
     proptest!(config, |(steps in prop::collection::vec(step(), 0..200))| {
-            let mut world = World::new();
-            steps.into_iter().chain([Step::Crash]).for_each(|step| world.take(step));
-            world.check_journal();
-    assert_eq!(world.broker.journal.ledger.alarm, None);
-            sends.set(sends.get() + world.sent.len());
-        });
+        let mut world = World::new();
+        steps.into_iter().chain([Step::Crash]).for_each(|step| world.take(step));
+        world.check_journal();
+        assert_eq!(world.broker.journal.ledger.alarm, None);
+        sends.set(sends.get() + world.sent.len());
+    });
     assert!(sends.get() > 200, "only {} writes came as far as being sent", sends.get());
 }

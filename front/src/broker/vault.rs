@@ -25,6 +25,10 @@ pub fn locked() -> Refusal {
         .because("The vault is locked. Ask the owner to run `postern unlock`, then try again.")
 }
 
+fn locked_meanwhile() -> Refusal {
+    Code::Locked.because("The vault was locked meanwhile.")
+}
+
 impl Broker {
     pub(super) fn listed(&self, name: &CredentialName) -> Result<&Listed, Refusal> {
         self.vault.as_ref().ok_or_else(locked)?.credentials.get(name).ok_or_else(|| {
@@ -38,13 +42,8 @@ impl Broker {
         self.journal.hold_against(remembered, catalog.sealing_key);
         self.journal.record(Line::of(Event::Unlocked));
         let Catalog { owner, settings, locks_at, .. } = catalog;
-        self.vault.get_or_insert(Unlocked {
-            owner,
-            settings,
-            locks_at,
-            credentials: BTreeMap::new(),
-            unattended: false,
-        });
+        let (credentials, unattended) = (BTreeMap::new(), false);
+        self.vault.get_or_insert(Unlocked { owner, settings, locks_at, credentials, unattended });
         self.changed(catalog, &[]);
         for asker in Vec::from_iter(self.parked.keys().copied()) {
             self.stop_waiting(asker);
@@ -115,11 +114,7 @@ impl Broker {
     pub fn stop_running(&mut self) {
         let running = self.operations.iter().filter(|(_, operation)| operation.is_running());
         for id in Vec::from_iter(running.map(|(id, _)| *id)) {
-            self.stop(
-                id,
-                &Code::Locked.because("The vault was locked meanwhile."),
-                SentWrites::Stop,
-            );
+            self.stop(id, &locked_meanwhile(), SentWrites::Stop);
         }
     }
 
@@ -130,7 +125,7 @@ impl Broker {
     pub fn finish_lock(&mut self, cause: LockCause) {
         self.begin_lock();
         for name in Vec::from_iter(self.executors.keys().cloned()) {
-            self.lose_executor(&name, &Code::Locked.because("The vault was locked meanwhile."));
+            self.lose_executor(&name, &locked_meanwhile());
         }
         self.journal.record(Line { lock: Some(cause), ..Line::of(Event::Locked) });
     }

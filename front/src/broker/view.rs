@@ -67,11 +67,8 @@ impl Broker {
         let (waiting_for, next) = match operation.phase {
             Phase::Held => {
                 let topic = operation.card.and_then(|card| Some(&self.cards.get(&card)?.topic));
-                let what = if topic == Some(&Topic::Grant) {
-                    WaitingFor::Grant
-                } else {
-                    WaitingFor::Approval
-                };
+                let grant = topic == Some(&Topic::Grant);
+                let what = if grant { WaitingFor::Grant } else { WaitingFor::Approval };
                 (Some(what), Some(asked() + "Call get_operation with this operation_id to wait."))
             }
             Phase::Preparing | Phase::Prepared { .. } => {

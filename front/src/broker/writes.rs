@@ -8,13 +8,17 @@ use crate::journal::Event;
 use protocol::approval::{Approval, Intent};
 use protocol::ids::{Digest, Instance, OperationId};
 use protocol::messages::job::{Order, Snapshot};
-use protocol::outcome::State;
+use protocol::outcome::{State, WINDOW};
 use protocol::refusal::{Code, Refusal};
 use protocol::request::{GitAction, GitRequest, Request};
+use std::collections::BTreeSet;
 
 impl Broker {
     /// Refuses a write while an earlier one to its object may or may not have happened.
-    pub(super) fn check_object(&self, object: Digest) -> Result<(), Refusal> {
+    pub(super) fn check_object(&self, object: Option<Digest>) -> Result<(), Refusal> {
+        if object.is_none() {
+            return Ok(());
+        }
         let ledger = &self.journal.ledger;
         if ledger.alarm.is_some() {
             return Err(Code::JournalUnavailable.because(
@@ -22,7 +26,8 @@ impl Broker {
                  Ask the owner to run `postern log verify`, then `postern log acknowledge`.",
             ));
         }
-        match ledger.unsettled().find(|write| write.object == Some(object)).and_then(|write| write.operation_id) {
+        let unsettled = ledger.unsettled().find(|write| write.object == object);
+        match unsettled.and_then(|write| write.operation_id) {
             Some(earlier) => Err(Code::UnsettledWrite.because(format!(
                 "An earlier write to this object, {earlier}, may or may not have happened. \
                  Ask the owner to check, and to run `postern settle {earlier} applied` or `not-applied`."
@@ -38,10 +43,7 @@ impl Broker {
         instance: Instance,
         snapshot: Snapshot,
     ) -> Result<(), Refusal> {
-        let Some(operation) = self.operations.get(&id) else { return Ok(()) };
-        let (Some(capability), Some(work)) = (operation.capability.clone(), &operation.work) else {
-            return Ok(());
-        };
+        let Some((_, capability, work)) = self.working(id) else { return Ok(()) };
         let Snapshot { revision, current } = snapshot;
         match (&work.if_revision, &revision) {
             (Some(_), None) => {
@@ -56,20 +58,14 @@ impl Broker {
         }
         let listed = self.listed(&capability.credential)?;
         let lines = listed.credential.clear(&capability.name, &work.request)?.lines();
-        let (version, request) = (listed.version, work.request.clone());
-        let intent = Box::new(Intent {
-            operation: id,
-            capability,
-            version,
-            request,
-            lines,
-            revision,
-            instance,
-        });
+        let (capability, version, request) =
+            (capability.clone(), listed.version, work.request.clone());
+        let intent =
+            Intent { operation: id, capability, version, request, lines, revision, instance };
         self.operations.entry(id).and_modify(|operation| {
             operation.hash =
                 Some((intent.hash(), Digest::of_value(&(&intent.capability, &intent.request))));
-            operation.phase = Phase::Prepared { intent, current };
+            operation.phase = Phase::Prepared { intent: intent.into(), current };
         });
         self.retry_refusal(id).map_or_else(|| self.raise_card(id, Topic::Operation(id)), Err)
     }
@@ -105,42 +101,33 @@ impl Broker {
         let why = Code::Expired.because(
             "The approval expired before `execute`, so nothing was sent. Make the request again.",
         );
-        if self
-            .operations
-            .get(&id)
-            .is_some_and(|operation| matches!(operation.phase, Phase::Approved(..)))
-        {
+        if self.is(id, |operation| matches!(operation.phase, Phase::Approved(..))) {
             self.end(id, Outcome::refused(why));
         }
     }
 
     /// An approved write runs only while a call waits for it, and one at a time for each object.
     pub(super) fn try_execute(&mut self, id: OperationId) {
-        let wanted =
-            self.waiting_with(id, Goal::Execute).or(self.waiting_with(id, Goal::Stream)).is_some();
-        let Some(operation) =
-            self.operations.get(&id).filter(|operation| wanted && !operation.withdrawn)
-        else {
-            return;
-        };
-        let (Phase::Approved(intent, approval), object) = (&operation.phase, operation.object)
-        else {
-            return;
-        };
-        if !self.is_granted(operation.session, &intent.capability.credential) {
+        let Some(operation) = self.operations.get(&id) else { return };
+        let Phase::Approved(intent, approval) = &operation.phase else { return };
+        let (object, credential) = (operation.object, &intent.capability.credential);
+        let waiter = self.waiting_with(id, Goal::Execute).or(self.waiting_with(id, Goal::Stream));
+        if waiter.is_none()
+            || operation.withdrawn
+            || !self.is_granted(operation.session, credential)
+        {
             return;
         }
         let ahead = object.and_then(|object| self.journal.ledger.write_to(object));
         if ahead.is_some_and(|write| write.state == Some(State::Executing)) {
             return;
         }
-        let (timer, securing) = (
-            (approval.terms.expires, Timer::Approval(id)),
-            Phase::Securing(intent.clone(), approval.clone()),
-        );
-        let started = (object.map_or(Ok(()), |object| self.check_object(object)))
-            .and_then(|()| self.enter_phase(id, Event::Started, securing));
-        match started {
+        let timer = (approval.terms.expires, Timer::Approval(id));
+        let securing = Phase::Securing(intent.clone(), approval.clone());
+        match self
+            .check_object(object)
+            .and_then(|()| self.enter_phase(id, Event::Started, securing))
+        {
             Ok(()) => {
                 self.timers.remove(&timer);
                 self.effects.push(Effect::Secure(id));
@@ -153,27 +140,19 @@ impl Broker {
         let waiting =
             self.waits.values().filter(|wait| matches!(wait.goal, Goal::Execute | Goal::Stream));
         let behind = waiting.filter_map(|wait| {
-            let operation = self
-                .operations
-                .get(&wait.operation)
-                .filter(|operation| operation.object == Some(object))?;
-            Some((operation.began, wait.operation))
+            let operation = self.operations.get(&wait.operation)?;
+            (operation.object == Some(object)).then_some((operation.began, wait.operation))
         });
-        std::collections::BTreeSet::from_iter(behind)
-            .into_iter()
-            .for_each(|(_, id)| self.try_execute(id));
+        for (_, id) in BTreeSet::from_iter(behind) {
+            self.try_execute(id);
+        }
     }
 
     /// The only place from which a write is sent, and it leaves the phase that lets it in.
     pub fn secured(&mut self, id: OperationId, noted: Result<(), impl std::fmt::Display>) {
-        let Some(operation) = self.operations.get(&id) else { return };
-        let (Phase::Securing(intent, approval), Some(work)) = (&operation.phase, &operation.work)
-        else {
-            return;
-        };
-        let checked = noted
-            .map_err(journal_unavailable)
-            .and(operation.object.map_or(Ok(()), |object| self.check_object(object)));
+        let Some((operation, capability, work)) = self.working(id) else { return };
+        let Phase::Securing(intent, approval) = &operation.phase else { return };
+        let checked = noted.map_err(journal_unavailable).and(self.check_object(operation.object));
         if let Err(refusal) = checked {
             return self.end(id, Outcome::refused(refusal));
         }
@@ -181,13 +160,10 @@ impl Broker {
             intent.request,
             Request::Git(GitRequest { action: GitAction::Push { .. }, .. })
         );
-        let (credential, order) = (
-            intent.capability.credential.clone(),
-            Order::Execute(intent.clone(), **approval, work.delivery),
-        );
+        let credential = capability.credential.clone();
+        let order = Order::Execute(intent.clone(), **approval, work.delivery);
         self.operations.entry(id).and_modify(|operation| {
-            (operation.phase, operation.input) =
-                (Phase::Running, push.then_some(protocol::outcome::WINDOW));
+            (operation.phase, operation.input) = (Phase::Running, push.then_some(WINDOW));
         });
         self.dispatch(&credential, id, order);
     }

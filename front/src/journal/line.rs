@@ -120,6 +120,12 @@ impl Line {
         Self { event, ..Self::default() }
     }
 
+    /// A later line of the same operation, which does not say again who asked for it.
+    pub(crate) fn sequel(&self, event: Event, state: State) -> Self {
+        let (verified, claimed, coverage, cause) = Default::default();
+        Self { event, state: Some(state), verified, claimed, coverage, cause, ..self.clone() }
+    }
+
     /// Whether it could lift the block on an object, or clear the alarm.
     pub(super) fn releases(&self) -> bool {
         match self.event {

@@ -10,6 +10,7 @@ use protocol::keys::Position;
 use protocol::outcome::State;
 use protocol::refusal::Code;
 
+#[derive(Default)]
 pub struct Recovered {
     pub ledger: Ledger,
     pub last: Position,
@@ -20,7 +21,7 @@ pub struct Recovered {
 }
 
 pub fn recover(directory: &Directory) -> Result<Recovered, Flaw> {
-    let mut found = Recovered::new();
+    let mut found = Recovered::default();
     // A crash while a segment was being made leaves one without a whole line. It is made again.
     for (skipped, segment) in directory.segments()?.into_iter().rev().enumerate() {
         let length = found.read(directory, segment, true, |_| true)?;
@@ -40,17 +41,15 @@ pub fn check_unsigned(
     key: Digest,
     believed: &Ledger,
 ) -> Result<(), Flaw> {
-    let mut found = Recovered::new();
+    let mut found = Recovered::default();
     for (count, segment) in directory.segments_from(signed)?.into_iter().enumerate() {
         found.read(directory, segment, count == 0, |line| {
             line.seq <= signed || !line.releases() || line.seal == Some(line.seal_under(key))
         })?;
     }
     let is_believed = |write: &Line| {
-        believed
-            .writes
-            .iter()
-            .any(|it| (it.operation_id, it.object) == (write.operation_id, write.object))
+        let same = |it: &Line| (it.operation_id, it.object) == (write.operation_id, write.object);
+        believed.writes.iter().any(same)
     };
     match found.flaw {
         Some(flaw) => Err(flaw),
@@ -62,16 +61,6 @@ pub fn check_unsigned(
 }
 
 impl Recovered {
-    fn new() -> Self {
-        Self {
-            ledger: Ledger::default(),
-            last: Position::START,
-            resume: None,
-            torn: Vec::new(),
-            flaw: None,
-        }
-    }
-
     /// Follows the lines that count, and gives the length of all whole ones.
     fn read(
         &mut self,
@@ -119,14 +108,9 @@ impl Recovered {
         let mut all = Vec::from_iter(sent.map(|line| (line, State::Indeterminate)).chain(open));
         all.sort_by_key(|(line, _)| line.seq);
         let end = |(line, state): (&Line, State)| Line {
-            event: Event::Ended,
-            state: Some(state),
             code: Some(Code::Unavailable),
             cause: Some("The broker stopped before this operation ended.".into()),
-            verified: None,
-            claimed: None,
-            coverage: None,
-            ..line.clone()
+            ..line.sequel(Event::Ended, state)
         };
         all.into_iter().map(end).collect()
     }

@@ -109,11 +109,11 @@ impl Verified {
 
 /// Whether the journal has a line with this number and chain value. Reads one segment.
 pub fn holds(source: &impl Source, position: Position) -> io::Result<bool> {
-    let segments = source.segments_from(position.seq)?;
-    let (Some(segment), true) = (segments.first(), position != Position::START) else {
-        return Ok(position == Position::START);
-    };
-    let mut lines = Lines::new(source.read(*segment, 0)?);
+    if position == Position::START {
+        return Ok(true);
+    }
+    let Some(&segment) = source.segments_from(position.seq)?.first() else { return Ok(false) };
+    let mut lines = Lines::new(source.read(segment, 0)?);
     while let Some(text) = lines.whole()? {
         if Outline::of(text).is_some_and(|outline| outline.position == position) {
             return Ok(true);

@@ -51,24 +51,18 @@ impl Journal {
             file.set_len(length).ok()?;
             Some(Segment { first, file: file.into(), length, full_at: SEGMENT_SIZE })
         });
+        let (ledger, last) = (found.ledger, found.last);
         let (owed, written, key, failing, text) = Default::default();
-        let mut journal = Self {
-            directory,
-            ledger: found.ledger,
-            last: found.last,
-            segment,
-            owed,
-            written,
-            key,
-            failing,
-            text,
-        };
+        let mut journal =
+            Self { directory, ledger, last, segment, owed, written, key, failing, text };
         journal.record(Line::of(Event::BrokerStarted));
         if !found.torn.is_empty() {
             let cause = Some(clip(&Inert(found.torn).to_string(), 4096));
             journal.record(Line { cause, ..Line::of(Event::TornTail) });
         }
-        found.flaw.into_iter().for_each(|flaw| journal.raise_alarm(&flaw));
+        if let Some(flaw) = found.flaw {
+            journal.raise_alarm(&flaw);
+        }
         endings.into_iter().for_each(|line| journal.record(line));
         Ok(journal)
     }
@@ -123,7 +117,9 @@ impl Journal {
                 Some(_) => Ok(()),
             }
         });
-        checked.err().into_iter().for_each(|flaw| self.raise_alarm(&flaw));
+        if let Err(flaw) = checked {
+            self.raise_alarm(&flaw);
+        }
     }
 
     /// Leaves the files as they are, as evidence, and goes on in a new one.
@@ -140,10 +136,8 @@ impl Journal {
     /// Raises the alarm if the segment's name no longer leads to exactly what we wrote.
     pub fn check_in_place(&mut self) {
         let Some(Segment { first, file, length, .. }) = &self.segment else { return };
-        let swapped = match (
-            File::open(self.directory.path(*first)).and_then(|named| named.metadata()),
-            file.metadata(),
-        ) {
+        let named = File::open(self.directory.path(*first)).and_then(|named| named.metadata());
+        let swapped = match (named, file.metadata()) {
             (Ok(named), Ok(ours)) => (named.ino(), named.len()) != (ours.ino(), *length),
             (Err(error), _) | (_, Err(error)) => error.kind() == io::ErrorKind::NotFound,
         };
@@ -159,8 +153,9 @@ impl Journal {
 
     fn write(&mut self, line: &mut Line) -> io::Result<()> {
         // Not while lines are owed: the opening line must agree with the lines before it.
-        if let (Some(full), None) =
-            (self.segment.as_ref().filter(|it| it.length >= it.full_at), &self.written)
+        if let Some(full) = &self.segment
+            && full.length >= full.full_at
+            && self.written.is_none()
         {
             full.file.sync_data()?;
             self.segment = None;

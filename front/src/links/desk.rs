@@ -88,14 +88,11 @@ impl Desk<'_> {
                 .broker(|broker| broker.revoke(session))
                 .then_some(Answer::Done)
                 .ok_or(Refused::NoSession),
-            Ask::Watch(seen) => Ok(Answer::Changed(
-                front
-                    .changes
-                    .subscribe()
-                    .wait_for(|count| *count != seen)
-                    .await
-                    .map_or(seen, |count| *count),
-            )),
+            Ask::Watch(seen) => {
+                let mut changes = front.changes.subscribe();
+                let count = changes.wait_for(|count| *count != seen).await;
+                Ok(Answer::Changed(count.map_or(seen, |count| *count)))
+            }
             about_journal => read_journal(front, about_journal)
                 .await
                 .map_err(|error| Refused::Journal(error.to_string())),

@@ -29,9 +29,8 @@ fn take(
         ToFront::Caller(caller) => match link.socket() {
             Ok(socket) => {
                 let id = caller.id;
-                state
-                    .callers
-                    .insert(id, (None, Task::spawn(agent::serve(front.clone(), *caller, socket))));
+                let task = Task::spawn(agent::serve(front.clone(), *caller, socket));
+                state.callers.insert(id, (None, task));
             }
             Err(_) => state.supervisor.send(&FromFront::Release(caller.id)),
         },
@@ -75,11 +74,8 @@ fn no_executor(broker: &mut Broker, credential: &CredentialName, cause: &impl Di
 }
 
 async fn take_reports(front: Arc<Front>, credential: CredentialName, mut reports: Reader<Report>) {
-    while reports
-        .next()
-        .await
-        .and_then(|report| front.broker(|broker| broker.report(&credential, report)))
-        .is_ok()
+    while let Ok(report) = reports.next().await
+        && front.broker(|broker| broker.report(&credential, report)).is_ok()
     {}
     let why = Code::ConnectionLost.because("Its executor stopped meanwhile.");
     front.broker(|broker| broker.lose_executor(&credential, &why));

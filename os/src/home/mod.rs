@@ -91,7 +91,7 @@ impl Home {
         self.private_dir().join("journal")
     }
 
-    pub fn run_dir(&self) -> PathBuf {
+    fn run_dir(&self) -> PathBuf {
         self.path.join("run")
     }
 

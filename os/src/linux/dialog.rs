@@ -61,11 +61,8 @@ impl Dialog {
             dialog.socket.write_all(line(command, value).as_bytes())?;
             dialog.answer()?;
         }
-        dialog.socket.write_all(if question.field.is_some() {
-            b"GETPIN\n"
-        } else {
-            b"CONFIRM\n"
-        })?;
+        let ask = if question.field.is_some() { "GETPIN\n" } else { "CONFIRM\n" };
+        dialog.socket.write_all(ask.as_bytes())?;
         Ok(dialog)
     }
 

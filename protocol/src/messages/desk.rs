@@ -66,7 +66,6 @@ pub enum Decision {
         shown: Digest,
         keep: bool,
     },
-
     Settle(OperationId, Verdict),
     /// Clears the journal's alarm. The evidence stays, and `log verify` still reports it.
     Acknowledge,

@@ -1,6 +1,7 @@
 //! A request that has passed the rules.
 
-use super::{Capability, Credential, Effect, Scope, Service, command, git, headers, http, paths};
+use super::{Capability, Credential, Effect, Rate, Scope, Service};
+use super::{command, git, headers, http, paths};
 use crate::MARKER;
 use crate::ids::{CapabilityName, Digest};
 use crate::refusal::{Code, Refusal};
@@ -12,8 +13,17 @@ use percent_encoding::percent_decode;
 pub struct Cleared<'a> {
     credential: &'a Credential,
     capability: &'a Capability,
-    request: &'a Request,
     plan: Plan<'a>,
+}
+
+/// What the front must still see to before a cleared request is sent. It borrows nothing.
+pub struct Clearance {
+    pub name: CapabilityName,
+    pub effect: Effect,
+    pub rate: Option<Rate>,
+    pub needs_approval: bool,
+    /// Present for a write. An unsettled write blocks others that share it. The journal stores it.
+    pub object: Option<Digest>,
 }
 
 /// What to send.
@@ -49,7 +59,7 @@ impl Credential {
                 "The write holds {MARKER}, which would replace a real value. Leave that part out."
             )));
         }
-        Ok(Cleared { credential: self, capability, request, plan })
+        Ok(Cleared { credential: self, capability, plan })
     }
 
     /// A `not_allowed` message goes on from the capability's name.
@@ -84,27 +94,31 @@ impl Credential {
 
     /// For `postern run`: the first read capability that allows the request, else the first write
     /// capability, and the request without the headers that it does not allow.
-    pub fn route(&self, request: &Request) -> Result<(&Capability, Request), Refusal> {
+    pub fn route(&self, request: &Request) -> Result<(Clearance, Request), Refusal> {
         let mut nearest: Option<Refusal> = None;
         let of =
             |effect| self.capabilities.iter().filter(move |capability| capability.effect == effect);
         for capability in of(Effect::Read).chain(of(Effect::Write)) {
-            let mut request = request.clone();
-            match (&capability.scope, &mut request, &self.service) {
+            let request = match (&capability.scope, request, &self.service) {
                 (Scope::Http(scope), Request::Http(http), Service::Http(service))
                     if scope.covers(http) =>
                 {
+                    let mut http = http.clone();
                     // An override stays, to be refused: without it the request would mean something else.
                     http.headers.retain(|(name, _)| {
                         scope.takes_header(service, name) || headers::overrides_method(name)
                     });
+                    Request::Http(http)
                 }
                 (Scope::Git(scope), Request::Git(git), _)
-                    if scope.covers(capability.effect, git) => {}
+                    if scope.covers(capability.effect, git) =>
+                {
+                    request.clone()
+                }
                 _ => continue,
-            }
-            match self.clear(&capability.name, &request) {
-                Ok(_) => return Ok((capability, request)),
+            };
+            match self.clear(&capability.name, &request).map(|cleared| cleared.clearance()) {
+                Ok(clearance) => return Ok((clearance, request)),
                 Err(refusal) => nearest = Some(refusal),
             }
         }
@@ -172,8 +186,14 @@ impl<'a> Cleared<'a> {
         lines
     }
 
-    /// What two writes must share for an unsettled one to block the other. The journal stores it.
-    pub fn object(&self) -> Digest {
+    pub fn clearance(&self) -> Clearance {
+        let (Capability { name, effect, rate, .. }, needs_approval) =
+            (self.capability, self.needs_approval());
+        let object = (needs_approval && *effect == Effect::Write).then(|| self.object());
+        Clearance { name: name.clone(), effect: *effect, rate: *rate, needs_approval, object }
+    }
+
+    fn object(&self) -> Digest {
         let object = match &self.plan {
             Plan::Http(http) => format!("{} {}", http.request.method, http.path.loosest()),
             Plan::Git(git) => format!("git {}", git.repository()),
@@ -181,10 +201,6 @@ impl<'a> Cleared<'a> {
             Plan::File { root, path, .. } => format!("file {root}/{path}"),
         };
         Digest::of(&[self.credential.name.as_str().as_bytes(), b" ", object.as_bytes()])
-    }
-
-    pub fn request(&self) -> &'a Request {
-        self.request
     }
 }
 

@@ -162,11 +162,8 @@ impl CommandScope {
         request: &'a CommandRequest,
     ) -> Result<CommandPlan<'a>, Refusal> {
         check_stdin(self.stdin, request)?;
-        if let Some(name) = request
-            .args
-            .keys()
-            .find(|name| !self.params.keys().any(|known| known.as_str() == *name))
-        {
+        let known = |name: &str| self.params.keys().any(|known| known.as_str() == name);
+        if let Some(name) = request.args.keys().find(|name| !known(name)) {
             return Err(Code::InvalidRequest.because(format!(
                 "There is no parameter {}. Call list_capabilities.",
                 quoted(name)
@@ -181,7 +178,8 @@ impl CommandScope {
             let value = bound
                 .admit(given)
                 .ok_or_else(|| Code::NotAllowed.because(format!("takes as {name} {bound}.")))?;
-            if !portable(&value) {
+            // csh ends a quoted word at a line break.
+            if value.contains(char::is_control) {
                 return Err(Code::NotAllowed.because(format!(
                     "takes no control character in {name}: some login shells would misread it."
                 )));
@@ -211,11 +209,8 @@ pub(super) fn clear_script(
     request: &CommandRequest,
 ) -> Result<CommandPlan<'_>, Refusal> {
     check_stdin(stdin, request)?;
-    let script = (request
-        .args
-        .get(SCRIPT)
-        .filter(|script| request.args.len() == 1 && !script.contains('\0')))
-    .ok_or_else(|| {
+    let alone = request.args.get(SCRIPT).filter(|_| request.args.len() == 1);
+    let script = alone.filter(|script| !script.contains('\0')).ok_or_else(|| {
         Code::InvalidRequest.because("Give `args` as {\"script\": \"…\"}, with no NUL in it.")
     })?;
     Ok(CommandPlan {
@@ -261,11 +256,6 @@ fn pieces<'a>(
             .filter(meant)
             .map_or((piece, None), |(text, name)| (text, Some(name)))
     })
-}
-
-/// csh ends a quoted word at a line break.
-fn portable(value: &str) -> bool {
-    !value.contains(char::is_control)
 }
 
 /// One word, for sh, bash, zsh, fish and csh alike. Inside single quotes fish reads `\` and csh reads

@@ -194,7 +194,10 @@ impl Table {
                     "`refs` limits pushes only: a fetch can ask for any commit; remove it".into()
                 );
             }
-            return Ok(Scope::Git(GitScope::new(endpoint, repositories, self.refs.take())?));
+            if repositories.is_empty() {
+                return Err("`git` names at least one repository".into());
+            }
+            return Ok(Scope::Git(GitScope { endpoint, repositories, refs: self.refs.take() }));
         }
         if let Some(endpoint) = endpoint {
             return Ok(Scope::Http(self.take_http(endpoint)?));

@@ -67,21 +67,10 @@ impl RefPattern {
 }
 
 impl GitScope {
-    pub(super) fn new(
-        endpoint: Option<Endpoint>,
-        repositories: Vec<Repository>,
-        refs: Option<Vec<RefPattern>>,
-    ) -> Result<Self, Flaw> {
-        if repositories.is_empty() {
-            return Err("`git` names at least one repository");
-        }
-        Ok(Self { endpoint, repositories, refs })
-    }
-
     /// Whether it names the repository, for that direction.
     pub(super) fn covers(&self, effect: Effect, request: &GitRequest) -> bool {
         let pushes = matches!(request.action, GitAction::AdvertisePush | GitAction::Push { .. });
-        let parts = |name: &str| Vec::from_iter(stem(name).split('/').map(String::from));
+        let parts = |name| Vec::from_iter(stem(name).split('/'));
         pushes == (effect == Effect::Write)
             && is_repository(&request.repository)
             && self

@@ -16,7 +16,7 @@ pub mod rooted;
 pub mod ssh;
 mod values;
 
-pub use cleared::{Cleared, Plan};
+pub use cleared::{Clearance, Cleared, Plan};
 pub use file::RulesError;
 pub use values::{Origin, Proxy, Rate, SafeUrl, Span};
 

@@ -57,7 +57,7 @@ impl<'a> Path<'a> {
     }
 
     /// The same for every spelling that some server takes for the same path.
-    pub fn loosest(&self) -> String {
+    pub(super) fn loosest(&self) -> String {
         let [_, split, ..] = self.readings();
         split.join("/")
     }
@@ -82,7 +82,11 @@ impl<'a> Path<'a> {
     }
 
     /// The first of `rules` that some server could take this for.
-    pub fn denied_by<'r>(&self, method: Method, rules: &'r [PathRule]) -> Option<&'r PathRule> {
+    pub(super) fn denied_by<'r>(
+        &self,
+        method: Method,
+        rules: &'r [PathRule],
+    ) -> Option<&'r PathRule> {
         let mut applying = rules.iter().filter(|rule| {
             rule.takes(method) || (method == Method::Head && rule.takes(Method::Get))
         });
@@ -170,14 +174,14 @@ impl fmt::Display for PathRule {
 }
 
 /// `**` is any number of segments. `*` is any part of one, which may not be empty.
-pub(super) fn matches(pattern: &[String], segments: &[impl AsRef<str>]) -> bool {
+pub(super) fn matches(pattern: &[impl AsRef<str>], segments: &[impl AsRef<str>]) -> bool {
     wildcard(
         pattern,
         segments,
-        |part| part == "**",
-        |part, segment| match segment.as_ref() {
-            "" => part.is_empty(),
-            segment => glob(part, segment),
+        |part| part.as_ref() == "**",
+        |part, segment| match (part.as_ref(), segment.as_ref()) {
+            (part, "") => part.is_empty(),
+            (part, segment) => glob(part, segment),
         },
     )
 }
