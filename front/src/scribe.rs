@@ -5,6 +5,7 @@ use crate::shared::Front;
 use protocol::keys::{Checkpoint, Position};
 use protocol::lock;
 use protocol::messages::keeper::ToVault;
+use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -24,7 +25,8 @@ pub struct Scribe {
     noted: sync::Mutex<Option<Checkpoint>>,
     /// The newest checkpoint line.
     signed: sync::Mutex<u64>,
-    answer: Mutex<Option<oneshot::Sender<Option<Checkpoint>>>>,
+    /// One for each `Note` on its way, also when its sender has stopped waiting.
+    unanswered: Mutex<VecDeque<oneshot::Sender<Option<Checkpoint>>>>,
 }
 
 impl Scribe {
@@ -33,11 +35,15 @@ impl Scribe {
         self.written.send_if_modified(|seen| std::mem::replace(seen, now) != now);
     }
 
-    /// The vault's answer to `Note`, or none when it has gone.
+    /// The vault answers each `Note`, in order.
     pub fn answered(&self, checkpoint: Option<Checkpoint>) {
-        if let Some(waiter) = lock(&self.answer).take() {
+        if let Some(waiter) = lock(&self.unanswered).pop_front() {
             waiter.send(checkpoint).ok();
         }
+    }
+
+    pub fn vault_lost(&self) {
+        lock(&self.unanswered).clear();
     }
 }
 
@@ -98,16 +104,12 @@ pub async fn note(front: &Arc<Front>, seq: u64) -> io::Result<Checkpoint> {
     let (sender, answer) = oneshot::channel();
     front.with(|state| {
         if let (Some((vault, _)), true) = (&state.vault, state.may_note) {
-            *lock(&front.scribe.answer) = Some(sender);
+            lock(&front.scribe.unanswered).push_back(sender);
             vault.send(&ToVault::Note(position));
         }
     });
-    let checkpoint = answer
-        .await
-        .ok()
-        .flatten()
-        .ok_or_else(|| io::Error::other("the vault could not note it"))?;
-    Ok(*noted.insert(checkpoint))
+    let checkpoint = answer.await.ok().flatten();
+    Ok(*noted.insert(checkpoint.ok_or_else(|| io::Error::other("the vault could not note it"))?))
 }
 
 /// Writes the vault's signature into the journal, for offline checks, and has the vault remember that
@@ -126,4 +128,43 @@ pub async fn checkpoint(front: &Arc<Front>) -> io::Result<()> {
     // Lines that came between the two are not under the one in the journal yet.
     *signed = if seq == checkpoint.seq + 1 { seq } else { 0 };
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::journal::Directory;
+    use crate::shared::Task;
+    use protocol::keys::Signer;
+    use protocol::messages::control::ToFront;
+    use protocol::wire;
+    use std::os::unix::net::UnixStream;
+
+    // P27
+    #[tokio::test]
+    async fn the_answer_to_an_abandoned_note_does_not_secure_a_later_line() {
+        let folder = tempfile::tempdir().unwrap();
+        let journal = Journal::open(Directory(folder.path().into())).unwrap();
+        let [(control, _supervisor), (ours, theirs)] =
+            [(); 2].map(|()| UnixStream::pair().unwrap());
+        let front = Front::start(journal, wire::split::<ToFront, _>(control).unwrap().1);
+        let (mut notes, _open) = wire::split::<ToVault, ToFront>(theirs).unwrap();
+        let vault = (wire::split::<ToFront, _>(ours).unwrap().1, Task::spawn(async {}));
+        front.with(|state| (state.vault, state.may_note) = (Some(vault), true));
+        let mut ask = async || {
+            let seq = front.broker(|broker| {
+                broker.journal.record(Line::of(Event::Denied));
+                broker.journal.last().seq
+            });
+            let front = front.clone();
+            let waiter = tokio::spawn(async move { note(&front, seq).await.unwrap() });
+            let Ok(ToVault::Note(position)) = notes.next().await else { panic!("no note") };
+            (waiter, Checkpoint::sign(position, &Signer::from_seed(&[1; 32])))
+        };
+        let (abandoned, early) = ask().await;
+        abandoned.abort();
+        let (waiter, late) = ask().await;
+        [early, late].into_iter().for_each(|checkpoint| front.scribe.answered(Some(checkpoint)));
+        assert_eq!(waiter.await.unwrap(), late);
+    }
 }

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 /// For writes that were sent before a lock.
 const GRACE: Duration = Duration::from_secs(5);
-
 /// For executors to signal the remote commands that are still running then.
 const STOPPING: Duration = Duration::from_millis(500);
 
@@ -59,7 +58,7 @@ async fn lock(front: Arc<Front>, cause: LockCause, vault: Writer<ToVault>) {
 
 pub fn lost(front: &Front, state: &mut State) {
     state.vault = None;
-    front.scribe.answered(None);
+    front.scribe.vault_lost();
     if std::mem::take(&mut state.may_note) {
         state.broker.finish_lock(LockCause::VaultExited);
     }
