@@ -42,14 +42,18 @@ async fn obey(control: UnixStream, directory: PathBuf) -> Result<(), WireError> 
     let mut visitors = owners::Visitors::default();
     spawn_local(vault.clone().lock_when_due());
     loop {
-        match orders.next().await {
-            Ok(ToVault::Owner) => visitors.admit(&vault, orders.socket()?),
-            Ok(ToVault::Front) => front::link(&vault, orders.socket()?)?,
-            Ok(ToVault::Executor { credential, version }) => {
-                spawn_local(loans::serve(vault.clone(), orders.socket()?, credential, version));
-            }
+        let order = match orders.next().await {
             Err(WireError::Closed) => return Ok(()),
-            Err(error) => return Err(error),
+            order => order?,
+        };
+        match (order, orders.socket()) {
+            // That peer finds its connection closed. Exiting would lock the vault.
+            (ToVault::Owner | ToVault::Executor { .. }, Err(WireError::NoDescriptors)) => {}
+            (ToVault::Owner, socket) => visitors.admit(&vault, socket?),
+            (ToVault::Front, socket) => front::link(&vault, socket?)?,
+            (ToVault::Executor { credential, version }, socket) => {
+                spawn_local(loans::serve(vault.clone(), socket?, credential, version));
+            }
         }
     }
 }
