@@ -1,10 +1,12 @@
-//! The broker at its limits: a full disk, too many results, and a long life. Linux only, because the
+//! The broker under strain: a full disk, too many results, and a long life. Linux only, because the
 //! tests steer and watch it through `prlimit` and `/proc`.
 #![cfg(test)]
 #![cfg(target_os = "linux")]
 
-use kit::direct::{Signing, introduce};
+use kit::direct::{Signing, connect};
 use kit::{Agent, Broker, CANARY, Nginx, Response, Server, Value, eventually, json};
+use protocol::wire::{Door, Hello};
+use std::os::unix::fs::PermissionsExt;
 use std::{env, fs};
 
 const MIB: usize = 1 << 20;
@@ -74,6 +76,28 @@ fn without_room_in_the_journal_nothing_is_done_and_no_record_is_lost() {
     broker.cli(&["log", "verify"]).ok();
 }
 
+// P27
+#[test]
+fn a_read_only_journal_lets_nothing_happen_and_goes_on_when_it_can_be_written() {
+    let server = Server::plain(|_| Response::text("ok"));
+    let mut broker = Broker::start();
+    broker.add(&server.credential("api"), CANARY);
+    broker.stop();
+    let segment = broker.home().join("journal/000000000001.jsonl");
+    fs::set_permissions(segment, PermissionsExt::from_mode(0o400)).unwrap();
+    // The supervisor mends the folder's mode, so the next segment is refused by a limit.
+    broker.serve_with(broker.program("sh").args(["-c", "ulimit -Sf 0; exec \"$POSTERN\" serve"]));
+    broker.unlock();
+    assert_eq!(broker.agent().get("api.read", "/a")["error"]["code"], "journal_unavailable");
+    assert!(server.requests().is_empty());
+
+    limit(&broker, "front", "--fsize=unlimited:");
+    limit(&broker, "vault", "--fsize=unlimited:");
+    assert_eq!(granted(&broker).get("api.read", "/a")["state"], "completed");
+    assert_eq!(broker.journal().iter().filter(|line| line["event"] == "unlocked").count(), 2);
+    broker.cli(&["log", "verify"]).ok();
+}
+
 #[test]
 fn past_256_mib_the_oldest_result_is_dropped_under_a_memory_cap() {
     let server = Server::plain(|_| Response::text(vec![b'x'; 64 * MIB]));
@@ -105,20 +129,22 @@ fn past_256_mib_the_oldest_result_is_dropped_under_a_memory_cap() {
 }
 
 #[test]
-fn a_front_without_descriptors_refuses_new_callers_and_keeps_its_sessions() {
+fn a_front_or_vault_without_descriptors_refuses_new_callers_and_keeps_its_sessions() {
     let server = Server::plain(|_| Response::text("ok"));
     let broker = Broker::start();
     broker.add(&server.credential("api"), CANARY);
     let mut agent = granted(&broker);
     assert_eq!(agent.get("api.read", "/a")["state"], "completed");
-    let front = broker.pid_of("front");
-    limit(&broker, "front", "--nofile=40");
-    let crowd = Vec::from_iter((0..60).map(|_| introduce(&broker)));
-    assert!(crowd.iter().any(Result::is_err));
-    assert_eq!(agent.get("api.read", "/a")["state"], "completed");
-    drop(crowd);
-    eventually("room for a caller", || broker.cli(&["status"]).code == 0);
-    assert_eq!(broker.pid_of("front"), front);
+    for (role, door) in [("front", Door::Desk), ("vault", Door::Vault)] {
+        let pid = broker.pid_of(role);
+        limit(&broker, role, "--nofile=40");
+        let crowd = Vec::from_iter((0..60).map(|_| connect(&broker, &Hello::new(door))));
+        assert!(crowd.iter().any(Result::is_err));
+        assert_eq!(agent.get("api.read", "/a")["state"], "completed", "{role}");
+        drop(crowd);
+        eventually("room for a caller", || broker.cli(&["status"]).code == 0);
+        assert_eq!(broker.pid_of(role), pid);
+    }
 }
 
 /// `POSTERN_SOAK_CALLS=1000000` makes the long run, with a session for each hundred calls.

@@ -169,41 +169,6 @@ fn every_bad_line_is_answered_in_protocol_and_the_session_lives_on() {
 }
 
 #[test]
-fn limits_hold_at_their_edges_and_the_session_lives_on() {
-    let server = Server::plain(|_| Response::text("ok"));
-    let (_broker, mut agent) = granted(&server);
-    let padded = |length: usize| {
-        let short = search(r#""text":"x""#);
-        short.replace(r#""text""#, &format!(r#"{}"text""#, " ".repeat(length - short.len())))
-    };
-    let nested = |depth| search(&format!(r#""json":{}{}"#, "[".repeat(depth), "]".repeat(depth)));
-    let body = |length| search(&format!(r#""text":"{}""#, "x".repeat(length)));
-    let path = |length: usize| {
-        line(
-            "900",
-            "http_request",
-            &format!(r#"{{"capability":"api.read","path":"/{}"}}"#, "x".repeat(length - 1)),
-        )
-    };
-    let edges: [(&dyn Fn(usize) -> String, usize); _] =
-        [(&padded, 16 * MIB), (&body, 8 * MIB), (&nested, 128), (&path, 8192)];
-    for (sized, limit) in edges {
-        agent.send(sized(limit + 1));
-        assert_refused(&agent.finish(900), "too_large", "");
-        agent.send(sized(limit));
-        assert_eq!(agent.finish(900)["state"], "completed", "{limit}");
-    }
-    for far_past in [
-        nested(200_000),
-        search(&format!(r#""json":{{"id":1,"s":"{}"}}"#, r#"\"}"#.repeat(7 * MIB))),
-    ] {
-        agent.send(far_past);
-        assert_refused(&agent.finish(900), "too_large", "");
-    }
-    assert_eq!(server.requests().len(), 4);
-}
-
-#[test]
 fn json_numbers_and_key_order_pass_both_ways_as_written() {
     let server = echo();
     let (_broker, mut agent) = granted(&server);

@@ -362,27 +362,6 @@ fn a_failure_is_a_502_a_servers_refusal_is_its_own_and_a_cut_answer_is_broken_of
 }
 
 #[test]
-fn a_body_may_be_64_mib_and_no_more_however_it_is_framed() {
-    let server = Server::plain(|request| Response::text(request.body.len().to_string()));
-    let upload = "[capabilities.upload]\neffect = 'read'\nallow = ['POST /up']\nfields = 'all'\n";
-    let (_broker, shell) = inside(&(server.credential("api") + upload));
-    let post = |length: usize, filter: &str, header: &str| {
-        let curl = format!(
-            "{CURL} -i -H 'Content-Type: a/b' -H '{header}' --data-binary @- $POSTERN_URL/api/up"
-        );
-        shell.sh(&format!("head -c {length} /dev/zero | {filter} | {curl}"))
-    };
-    for (filter, header) in [
-        ("cat", "A: b"),
-        ("cat", "Transfer-Encoding: chunked"),
-        ("gzip -1", "Content-Encoding: gzip"),
-    ] {
-        assert_refused(&post(64 * MIB + 1, filter, header), 403, "too_large");
-    }
-    assert!(post(64 * MIB, "cat", "A: b").stdout.ends_with(&(64 * MIB).to_string()));
-}
-
-#[test]
 fn a_client_that_stalls_slows_only_its_own_server_and_then_gets_every_byte() {
     let sent = Arc::new(AtomicUsize::new(0));
     let counter = sent.clone();

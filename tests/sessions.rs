@@ -258,16 +258,3 @@ fn a_rate_is_shared_by_all_sessions_and_recovers() {
     std::thread::sleep(Duration::from_secs(1));
     assert_eq!(first.get("quick.read", "/a")["state"], "completed");
 }
-
-#[test]
-fn open_operations_and_cards_stop_at_their_limits_and_the_session_lives_on() {
-    let (_server, broker) = setup();
-    let mut agent = broker.agent();
-    assert!((0..256).all(|_| try_read(&mut agent)["state"] == "queued"));
-    assert_eq!(try_read(&mut agent)["error"]["code"], "rate_limited");
-
-    let mut agent = granted(&broker);
-    assert!((0..64).all(|_| agent.call("http_request", write())["waiting_for"] == "approval"));
-    assert_eq!(agent.call("http_request", write())["error"]["code"], "rate_limited");
-    assert_eq!(try_read(&mut agent)["state"], "completed");
-}

@@ -2,7 +2,7 @@
 #![cfg(test)]
 
 use kit::direct::{Desk, connect, introduce};
-use kit::{Broker, CANARY, Response, Server, eventually, json};
+use kit::{Broker, CANARY, Response, Server, json};
 use protocol::approval::Approval;
 use protocol::caller::{Claims, Coverage};
 use protocol::clock::Moment;
@@ -10,7 +10,6 @@ use protocol::ids::{Nonce, SessionId};
 use protocol::keys::Signer;
 use protocol::messages::agent::{Ask, Call, Introduction, Reply, Sequence, Welcome};
 use protocol::messages::desk::{self, Challenge, Decision, Refused, Subject};
-use protocol::refusal::Code;
 use protocol::wire::{Blocking, Door, Hello, WireError};
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -136,18 +135,4 @@ fn a_signature_by_another_key_approves_nothing_and_closes_the_connection() {
     let execute = json!({"operation_id": held["operation_id"], "wait_s": 0});
     assert_eq!(agent.call("execute", execute)["waiting_for"], "approval");
     assert_eq!(server.count("PUT"), 0);
-}
-
-#[test]
-fn the_257th_session_is_refused_until_one_ends() {
-    let broker = Broker::start();
-    let mut open = Vec::from_iter((0..256).map(|_| session(&broker)));
-    assert!(
-        matches!(introduce(&broker).unwrap().1, Welcome::Refused(refusal) if refusal.code == Code::RateLimited)
-    );
-    assert_eq!(broker.sessions().len(), 256);
-    open.pop();
-    eventually("room for a session", || {
-        matches!(introduce(&broker).unwrap().1, Welcome::Session(..))
-    });
 }

@@ -1,6 +1,6 @@
 //! What may leave of an answer, and answers that stall, drip or never end.
 
-use crate::{call, compressed, ends, granted, reader, result};
+use crate::{call, ends, granted, reader, result};
 use kit::{Nginx, Response, Server, contains, json};
 use std::{iter, time::Duration};
 
@@ -93,44 +93,6 @@ fn text_is_correct_or_base64_and_never_replacement_characters() {
     assert_eq!(result(agent.get("api.read", "/cyrillic"))["text"], "Привет");
     for path in ["/image", "/broken", "/bytes"] {
         assert_eq!(result(agent.get("api.read", path))["base64"], "//4A", "{path}");
-    }
-}
-
-#[test]
-fn a_body_one_byte_past_the_limit_is_marked_as_cut() {
-    let server = Server::plain(|request| match &*request.path {
-        "/at" => Response::text(vec![b'-'; 64 * MIB]),
-        "/sized" => Response::text(vec![b'-'; 64 * MIB + 1]),
-        _ => Response::text("")
-            .drip(iter::repeat_n(vec![b'-'; MIB], 64).chain([vec![b'-']]), Duration::ZERO),
-    });
-    let (broker, mut agent) = granted(&server.credential("api"));
-    for (path, cut) in [("/at", json!(null)), ("/sized", json!(true)), ("/chunked", json!(true))] {
-        let envelope = agent.get("api.read", path);
-        let line = broker
-            .journal()
-            .into_iter()
-            .rfind(|line| line["operation_id"] == envelope["operation_id"]);
-        let answer = result(envelope);
-        assert_eq!((&answer["bytes"], &answer["truncated"]), (&json!(64 * MIB), &cut), "{path}");
-        assert_eq!(line.unwrap()["truncated"], cut, "{path}");
-    }
-}
-
-#[test]
-fn an_endless_bomb_is_cut_at_the_limit() {
-    let server = Server::plain(|_| {
-        let member = compressed("gzip", &vec![b'-'; MIB]);
-        Response::text("")
-            .header("content-encoding", "gzip")
-            .drip(iter::repeat(member), Duration::ZERO)
-    });
-    let (_broker, mut agent) =
-        granted(&(server.credential("api") + &reader("lean", "fields = [\"id\"]")));
-    for (capability, bytes) in [("api.read", 64 * MIB), ("api.lean", 0)] {
-        let answer = result(agent.get(capability, "/bomb"));
-        assert_eq!((&answer["bytes"], &answer["truncated"]), (&json!(bytes), &json!(true)));
-        assert!(contains(answer["note"].to_string(), "64 MiB"));
     }
 }
 

@@ -396,3 +396,20 @@ fn no_order_of_events_sends_twice_or_unapproved_or_gives_a_false_state() {
     });
     assert!(sends.get() > 200, "only {} writes came as far as being sent", sends.get());
 }
+
+#[test]
+fn a_card_ends_after_30_minutes_and_an_approval_after_5() {
+    // After no approval it waits for the grant, and after one for its own card.
+    for (approvals, seconds) in [(0, 1800), (1, 1800), (2, 300)] {
+        let mut world = World::new();
+        world.take(Step::Prepare(0));
+        (0..approvals).for_each(|_| world.take(Step::Approve(0)));
+        let [before, at] = [seconds - 1, 1].map(|seconds| {
+            world.take(Step::Pass(seconds));
+            let outcome = world.broker.operations[&world.known[0].0].outcome();
+            outcome.map(|outcome| outcome.error.as_ref().unwrap().code)
+        });
+        assert_eq!((before, at), (None, Some(Code::Expired)), "{approvals}");
+        assert!(world.broker.summaries().is_empty());
+    }
+}

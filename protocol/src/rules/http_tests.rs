@@ -263,7 +263,7 @@ fn a_mistake_names_its_line_and_never_repeats_what_may_be_a_secret() {
         ("api.example.com", "169.254.0.1", 4, "link-local"),
         ("/**", "GET /a?key=sk_9zQ", 10, "no query"),
         ("/**", "GET /a/{id}", 10, "placeholders"),
-        ("fields =", "timeout = \"2h\"\nfields =", 7, "at most 1h"),
+        ("fields =", "timeout = \"3601s\"\nfields =", 7, "at most 1h"),
         ("fields =", "timeout = 30\nfields =", 9, "expected"),
         ("fields =", "rate = \"often\"\nfields =", 9, "60/1m"),
         ("fields =", "withhold = [\"a.b\"]\nfields =", 9, "bare names"),

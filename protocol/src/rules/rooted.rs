@@ -58,3 +58,15 @@ impl FileAction {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_ends_at_8_kib() {
+        let read = |length| FileRequest { action: FileAction::Read, path: "x".repeat(length) };
+        let refusal = |length| Root("/srv".into()).clear(Effect::Read, &read(length)).err();
+        assert_eq!((refusal(8192), refusal(8193).unwrap().code), (None, Code::TooLarge));
+    }
+}
