@@ -207,6 +207,7 @@ fn the_vault_locks_itself_after_lock_after() {
     broker.signed(&["settings", "lock_after", "1s"]);
     eventually("the vault's exit", || !kit::alive(vault));
     assert_eq!(try_read(&mut agent)["error"]["code"], "locked");
+    assert_eq!(broker.status()["state"], "locked");
     assert!(broker.journal().iter().any(|line| line["lock"] == "lock_after"));
 }
 

@@ -200,15 +200,6 @@ fn lock_returns_when_every_process_that_held_a_secret_is_gone() {
     broker.unlock();
 }
 
-#[test]
-fn the_vault_locks_itself_after_lock_after() {
-    let broker = Broker::start();
-    let vault = broker.pid_of("vault");
-    broker.signed(&["settings", "lock_after", "2s"]).ok();
-    eventually("the vault's exit", || !alive(vault));
-    assert_eq!(broker.status()["state"], "locked");
-}
-
 // P3
 #[test]
 fn a_new_destination_trust_or_auth_needs_the_secret_again() {
