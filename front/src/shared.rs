@@ -108,7 +108,7 @@ impl Front {
         match effect {
             Effect::Reply(caller, reply) => match state.callers.get(&caller) {
                 Some((Some(writer), _)) if writer.backlog() > BACKLOG_LIMIT => writer.abort(),
-                Some((Some(writer), _)) => writer.send(&reply),
+                Some((Some(writer), _)) => writer.pass(reply),
                 _ => {}
             },
             Effect::HangUp(caller) => {
@@ -117,11 +117,11 @@ impl Front {
                     state.supervisor.send(&FromFront::Release(caller));
                 }
             }
-            Effect::Job(credential, job) => state
-                .executors
-                .get(&credential)
-                .into_iter()
-                .for_each(|(writer, _)| writer.send(&job)),
+            Effect::Job(credential, job) => {
+                if let Some((writer, _)) = state.executors.get(&credential) {
+                    writer.pass(job);
+                }
+            }
             Effect::DropExecutor(credential) => state
                 .executors
                 .remove(&credential)

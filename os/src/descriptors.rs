@@ -1,8 +1,9 @@
-//! Passing descriptors over a Unix socket.
+//! Passing descriptors over a Unix socket, and waiting on them with no needless wake-up.
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
-use std::io::{self, IoSlice, IoSliceMut};
+use nix::sys::socket::{setsockopt, sockopt};
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use tokio::io::{Interest, unix::AsyncFd};
 
@@ -43,6 +44,51 @@ pub fn receive(socket: BorrowedFd, buffer: &mut [u8]) -> io::Result<(usize, Vec<
         }
     }
     Ok((message.bytes, descriptors.into_iter().map(Some).collect()))
+}
+
+/// Lets a socket or a pipe hold more of what is written to it, as far as the system allows. With the
+/// usual room, a large answer takes dozens of turns with its reader.
+pub fn widen(sink: BorrowedFd) {
+    const ROOM: usize = 1 << 20;
+    setsockopt(&sink, sockopt::SndBuf, &ROOM).ok();
+    #[cfg(target_os = "linux")]
+    fcntl(sink, FcntlArg::F_SETPIPE_SZ(ROOM as i32)).ok();
+}
+
+/// Waits until `read` gives a count. With it, `read` says whether it has drained the source, which
+/// saves a second call that would only fail. Safe to cancel.
+pub async fn when_readable<T: Owner>(
+    source: &AsyncFd<T>,
+    mut read: impl FnMut(&T) -> io::Result<(usize, bool)>,
+) -> io::Result<usize> {
+    loop {
+        let mut ready = source.readable().await?;
+        match read(source.get_ref()) {
+            Ok((count, drained)) => {
+                if drained {
+                    ready.clear_ready();
+                }
+                return Ok(count);
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => ready.clear_ready(),
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Calls `write` until it does not block. `sink` is watched only while it is full, or we would wake
+/// each time that the peer reads; and through a copy, as a reader may be watching the original.
+pub async fn when_writable<T>(
+    sink: BorrowedFd<'_>,
+    mut write: impl FnMut() -> io::Result<T>,
+) -> io::Result<T> {
+    match write() {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+        done => return done,
+    }
+    let copy = watch(sink.try_clone_to_owned()?, Interest::WRITABLE)?;
+    copy.async_io(Interest::WRITABLE, |_| write()).await
 }
 
 /// Has the runtime watch a descriptor for `interest` alone.

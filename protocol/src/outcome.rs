@@ -97,6 +97,6 @@ pub enum Delivery {
 
 pub const KEPT_LIMIT: usize = 64 * crate::MIB;
 /// Bytes in flight for one operation, in either direction, before the sender waits for credit.
-pub const WINDOW: usize = crate::MIB;
-/// The most bytes in one chunk.
-pub const CHUNK: usize = 256 * crate::KIB;
+pub const WINDOW: usize = 2 * crate::MIB;
+/// The most bytes in one chunk: what hyper reads at once.
+pub const CHUNK: usize = 408 * crate::KIB;

@@ -1,14 +1,12 @@
 //! What every door answers with: one object of compact JSON.
 
-use crate::json;
+use crate::json::{self, Verbatim};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use protocol::ids::{CapabilityId, Digest, OperationId};
 use protocol::messages::agent::{Answer, Operation, Output, Page, Sequence};
 use protocol::outcome::{Exit, Head, Revision, State, WaitingFor};
 use protocol::refusal::{Code, Refusal};
 use serde::Serialize;
-use serde_json::value::RawValue;
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 /// How a call ended, and its place in the session if it reached the broker.
@@ -105,7 +103,9 @@ impl Outcome {
             End::Unknown(operation_id, _) => Envelope { operation_id: *operation_id, ..bare() },
             End::Answered(_) => bare(),
         };
-        serde_json::to_string(&Envelope { sequence: self.sequence, ..envelope }).unwrap_or_default()
+        let result = self.operation().and_then(|operation| operation.result.as_ref());
+        let size = result.map_or(0, |output| output.stdout.bytes.len()) * 9 / 8 + protocol::KIB;
+        json::write(&Envelope { sequence: self.sequence, ..envelope }, size).unwrap_or_default()
     }
 }
 
@@ -150,8 +150,8 @@ sparse! {
         redactions: u64,
     }
     struct Body {
-        json: Cow<'a, RawValue>,
-        text: Box<RawValue>,
+        json: Verbatim<'a>,
+        text: Verbatim<'a>,
         base64: String,
         bytes: usize,
         next_offset: usize,
@@ -265,7 +265,7 @@ impl<'a> Body<'a> {
         let json = json.and_then(json::compact);
         Self {
             base64: text.is_none().then(|| BASE64_STANDARD.encode(&page.bytes)),
-            text: text.filter(|_| json.is_none()).and_then(json::string),
+            text: text.filter(|_| json.is_none()).map(json::string),
             json,
             bytes: Some(page.total),
             next_offset: more_after(length).then(|| page.offset.saturating_add(length)),

@@ -1,8 +1,9 @@
 //! JSON handled as text, so that numbers and the order of keys stay exactly as they were written.
 
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
-use std::{borrow::Cow, fmt};
+use serde::{Serialize, Serializer};
+use serde_json::{ser::Formatter, value::RawValue};
+use std::{borrow::Cow, fmt, io};
 
 pub const DEPTH_LIMIT: usize = 128;
 
@@ -35,16 +36,45 @@ pub fn too_deep(json: &str) -> bool {
     })
 }
 
+/// Valid JSON, which [`write`] copies as it is. A `RawValue` would be parsed once more to make it.
+pub struct Verbatim<'a>(Cow<'a, [u8]>);
+
+impl Serialize for Verbatim<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_bytes(&self.0)
+    }
+}
+
+struct BytesAsTheyAre;
+
+impl Formatter for BytesAsTheyAre {
+    fn write_byte_array<W: ?Sized + io::Write>(
+        &mut self,
+        to: &mut W,
+        json: &[u8],
+    ) -> io::Result<()> {
+        to.write_all(json)
+    }
+}
+
+/// Compact JSON, for a value whose only bytes are [`Verbatim`]. `size` is a guess at its length.
+pub fn write(value: &impl Serialize, size: usize) -> Option<String> {
+    let mut json = Vec::with_capacity(size);
+    value.serialize(&mut serde_json::Serializer::with_formatter(&mut json, BytesAsTheyAre)).ok()?;
+    String::from_utf8(json).ok()
+}
+
 /// `text` without the space between its tokens, if it is JSON that a client could parse.
-pub fn compact(text: &str) -> Option<Cow<'_, RawValue>> {
+pub fn compact(text: &str) -> Option<Verbatim<'_>> {
     let json: &RawValue = serde_json::from_str(text).ok()?;
     let bytes = json.get().as_bytes();
-    // Two searches cost far less than a walk, and most large bodies are compact already.
+    // These searches cost far less than a walk, and most large bodies are compact already.
     if bytes.len() > 256 * protocol::KIB
         && memchr::memchr3(b'\n', b'\r', b'\t', bytes).is_none()
         && memchr::memmem::find(bytes, b"\": ").is_none()
+        && looks_shallow(bytes)
     {
-        return Some(Cow::Borrowed(json));
+        return Some(Verbatim(bytes.into()));
     }
     let (mut place, mut deepest, mut kept) = (Place::default(), 0, bytes.to_vec());
     kept.retain(|&byte| {
@@ -52,16 +82,25 @@ pub fn compact(text: &str) -> Option<Cow<'_, RawValue>> {
         deepest = deepest.max(place.depth);
         place.in_string || byte > b' '
     });
-    match (deepest > DEPTH_LIMIT, kept.len() == bytes.len()) {
-        (true, _) => None,
-        (_, true) => Some(Cow::Borrowed(json)),
-        _ => RawValue::from_string(String::from_utf8(kept).ok()?).ok().map(Cow::Owned),
-    }
+    (deepest <= DEPTH_LIMIT).then(|| Verbatim(kept.into()))
+}
+
+/// Counts brackets a block at a time, those in strings too.
+fn looks_shallow(json: &[u8]) -> bool {
+    let mut depth = 0;
+    json.chunks(128).all(|block| {
+        // `| 32` makes a square bracket a curly one.
+        let count =
+            |curly| usize::from(block.iter().map(|byte| u8::from(byte | 32 == curly)).sum::<u8>());
+        let most = depth + count(b'{');
+        depth = most.saturating_sub(count(b'}'));
+        most <= DEPTH_LIMIT
+    })
 }
 
 /// `text` as a JSON string. On a large body this takes under half the time of serde's escaper.
-pub fn string(text: &str) -> Option<Box<RawValue>> {
-    RawValue::from_string(json_escape_simd::escape(text)).ok()
+pub fn string(text: &str) -> Verbatim<'static> {
+    Verbatim(json_escape_simd::escape(text).into_bytes().into())
 }
 
 /// An object's members in their order, repeats included.
@@ -96,7 +135,16 @@ mod tests {
     fn compacting_keeps_numbers_order_and_the_space_in_strings() {
         let loose = "{\r\n\t\"b\": [1.10, 1e999, 12345678901234567890123], \"a\": \" \\\\\", \"c\": \"\\\" ]\"}\n";
         let tight = r#"{"b":[1.10,1e999,12345678901234567890123],"a":" \\","c":"\" ]"}"#;
-        assert_eq!(compact(loose).unwrap().get(), tight);
+        assert_eq!(write(&compact(loose), 0).unwrap(), tight);
         assert!(compact("{\"a\":").is_none());
+    }
+
+    #[test]
+    fn a_large_document_has_the_depth_limit_of_a_small_one() {
+        let nested = |depth| {
+            format!("{}\"{}\"{}", "[".repeat(depth), "x".repeat(protocol::MIB), "]".repeat(depth))
+        };
+        assert!(compact(&nested(DEPTH_LIMIT)).is_some());
+        assert!(compact(&nested(DEPTH_LIMIT + 1)).is_none());
     }
 }

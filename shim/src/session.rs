@@ -10,6 +10,7 @@ use protocol::text::quoted;
 use protocol::wire::{self, Door, Hello, Reader, Writer};
 use std::collections::HashMap;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -77,6 +78,7 @@ impl Broker {
 
     async fn open(&self, claims: Claims) -> Result<Arc<Session>, Refusal> {
         let socket = self.home.connect(Socket::Agent).map_err(unreachable)?;
+        os::descriptors::widen(socket.as_fd());
         let (mut reader, writer) = wire::split::<Hello, Hello>(socket).map_err(unanswered)?;
         let ours = Hello::new(Door::Agent);
         writer.send(&ours);
@@ -141,7 +143,7 @@ impl Session {
     fn send(&self, calls: &mut Calls, call: Call) -> Sequence {
         calls.sent += 1;
         let sequence = Sequence(calls.sent);
-        self.writer.send(&Ask { session: self.id, nonce: self.nonce, sequence, call });
+        self.writer.pass(Ask { session: self.id, nonce: self.nonce, sequence, call });
         sequence
     }
 

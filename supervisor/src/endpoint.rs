@@ -75,7 +75,10 @@ impl Listener {
     pub async fn accept(&self) -> UnixStream {
         loop {
             match self.0.accept().await.and_then(|(stream, _)| stream.into_std()) {
-                Ok(stream) if is_from_our_user(&stream) => return stream,
+                Ok(stream) if is_from_our_user(&stream) => {
+                    os::descriptors::widen(stream.as_fd());
+                    return stream;
+                }
                 Ok(_) => {}
                 // Out of descriptors. Callers wait in the backlog until some are free.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,

@@ -12,7 +12,7 @@ use protocol::messages::control::{
 };
 use protocol::wire::{Reader, WireError, Writer};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use tokio::task::JoinSet;
@@ -74,6 +74,7 @@ fn launch(broker: &Rc<Broker>, plan: Plan) -> io::Result<Executor> {
         Reach::Ssh { .. } => (Role::SshExec, vec![]),
     };
     let ((front, to_front), (vault, to_vault)) = (UnixStream::pair()?, UnixStream::pair()?);
+    [&front, &to_front].into_iter().for_each(|end| os::descriptors::widen(end.as_fd()));
     let order = Order { role, grants: Grants { directory: None, ports } };
     let (child, reader) = Child::start(&broker.zygote, order)?;
     child.control.send_with(&ToExecutor::Vault, to_vault);

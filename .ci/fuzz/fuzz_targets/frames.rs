@@ -5,7 +5,7 @@ use protocol::messages::{agent, control, desk, job, keeper, loan, owner};
 use protocol::wire::{self, Hello, Message};
 
 fn check<T: Message>(frame: &[u8]) {
-    let Ok(message) = wire::decode::<T>(frame) else { return };
+    let Ok(message) = wire::unframe::<T>(frame.into(), 0) else { return };
     let (mut first, mut second) = (Vec::new(), Vec::new());
     wire::encode(&message, &mut first);
     wire::encode(&wire::decode::<T>(&first).unwrap(), &mut second);

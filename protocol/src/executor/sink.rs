@@ -96,7 +96,7 @@ impl Sink {
     }
 
     fn report(&self, progress: Progress) {
-        self.reports.send(&Report(self.id, progress));
+        self.reports.pass(Report(self.id, progress));
     }
 }
 

@@ -166,7 +166,20 @@ impl Message for Welcome {
 }
 impl Message for Ask {
     const LIMIT: usize = STREAM_BODY_LIMIT + MIB;
+
+    fn payload(&mut self) -> Option<&mut Bytes> {
+        let Call::Input(_, bytes) = &mut self.call else { return None };
+        Some(bytes)
+    }
 }
 impl Message for Reply {
     const LIMIT: usize = 120 * MIB;
+
+    fn payload(&mut self) -> Option<&mut Bytes> {
+        match &mut self.1 {
+            Answer::Chunk(bytes) => Some(bytes),
+            Answer::Operation(operation) => Some(&mut operation.result.as_mut()?.stdout.bytes),
+            _ => None,
+        }
+    }
 }

@@ -62,7 +62,17 @@ impl Snapshot {
 
 impl Message for Job {
     const LIMIT: usize = 68 * MIB;
+
+    fn payload(&mut self) -> Option<&mut Bytes> {
+        let Order::Input(bytes) = &mut self.1 else { return None };
+        Some(bytes)
+    }
 }
 impl Message for Report {
     const LIMIT: usize = 2 * MIB;
+
+    fn payload(&mut self) -> Option<&mut Bytes> {
+        let Progress::Chunk(_, bytes) = &mut self.1 else { return None };
+        Some(bytes)
+    }
 }

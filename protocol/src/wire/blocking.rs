@@ -1,6 +1,6 @@
 //! Frames on a blocking socket, for the owner's commands.
 
-use super::{HEADER, Message, WireError, decode, frame, frame_length};
+use super::{HEADER, Message, WireError, frame, frame_length, unframe};
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use zeroize::Zeroizing;
@@ -11,7 +11,7 @@ impl Blocking {
     pub fn send(&mut self, message: &impl Message) -> Result<(), WireError> {
         // Roomy, so that growing leaves no copy of a secret behind.
         let mut bytes = Zeroizing::new(Vec::with_capacity(16 * crate::KIB));
-        frame(message, &mut bytes);
+        frame(message, 0, &mut bytes);
         Ok(self.0.write_all(&bytes)?)
     }
 
@@ -20,7 +20,7 @@ impl Blocking {
         self.fill(&mut header)?;
         let mut bytes = vec![0; frame_length::<T>(header)?];
         self.fill(&mut bytes)?;
-        decode(&bytes)
+        unframe(bytes, 0)
     }
 
     fn fill(&mut self, buffer: &mut [u8]) -> Result<(), WireError> {

@@ -1,18 +1,23 @@
-//! Framing: a little-endian 32-bit length, then one message and nothing else.
+//! Framing: a little-endian 32-bit length, then one message. A large [`Message::payload`] follows
+//! the rest of its message as it is, so that no process on its way need copy it.
 //!
 //! A descriptor travels beside the bytes. Its receiver answers with an empty frame, and until then
 //! the sender keeps it open, because macOS can lose a socket that is closed while in flight.
 
 mod blocking;
 mod reader;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub use blocking::Blocking;
 pub use reader::Reader;
 pub use writer::Writer;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{io, os::unix::net::UnixStream, sync::Arc};
+use zeroize::Zeroize;
 
 /// One direction of one kind of connection.
 pub trait Message: Serialize + DeserializeOwned {
@@ -21,6 +26,11 @@ pub trait Message: Serialize + DeserializeOwned {
     /// Whether buffers are wiped after use.
     const SECRET: bool = false;
     const DESCRIPTORS: bool = false;
+
+    /// The bytes that may travel behind the message.
+    fn payload(&mut self) -> Option<&mut Bytes> {
+        None
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -50,6 +60,8 @@ pub fn split<In: Message, Out: Message>(
 }
 
 const HEADER: usize = 4;
+/// Up to this size, a copy costs less than a buffer of its own.
+const SMALL: usize = 16 * crate::KIB;
 const LONGEST: usize = 128 * crate::MIB;
 
 fn format() -> impl bincode::config::Config {
@@ -70,11 +82,27 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, WireError> {
     }
 }
 
-fn frame(message: &impl Serialize, into: &mut Vec<u8>) {
+/// The message in `buffer` from `start` on. It keeps the buffer as its payload, if it has one.
+pub fn unframe<T: Message>(mut buffer: Vec<u8>, start: usize) -> Result<T, WireError> {
+    let frame = buffer.get(start..).ok_or(WireError::Malformed)?;
+    let decoded = bincode::serde::borrow_decode_from_slice::<T, _>(frame, format());
+    if T::SECRET {
+        buffer.as_mut_slice().zeroize();
+    }
+    let (mut message, used) = decoded.map_err(|_| WireError::Malformed)?;
+    if start + used < buffer.len() {
+        let payload = message.payload().filter(|payload| payload.is_empty());
+        *payload.ok_or(WireError::Malformed)? = Bytes::from(buffer).slice(start + used..);
+    }
+    Ok(message)
+}
+
+/// `behind` is the length of the payload that will follow.
+fn frame(message: &impl Serialize, behind: usize, into: &mut Vec<u8>) {
     let start = into.len();
     into.extend([0; HEADER]);
     encode(message, into);
-    let length = u32::try_from(into.len() - start - HEADER).unwrap_or(u32::MAX);
+    let length = u32::try_from(into.len() - start - HEADER + behind).unwrap_or(u32::MAX);
     into[start..start + HEADER].copy_from_slice(&length.to_le_bytes());
 }
 

@@ -1,7 +1,6 @@
 //! The reading half of a connection.
 
-use super::{HEADER, Message, WireError, decode, frame_length, writer::Outbox};
-use crate::{KIB, MIB};
+use super::{HEADER, Message, SMALL, WireError, decode, frame_length, unframe, writer::Outbox};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read};
 use std::marker::PhantomData;
@@ -11,10 +10,6 @@ use std::sync::Arc;
 use tokio::io::{Interest, unix::AsyncFd};
 use zeroize::Zeroize;
 
-const SMALL: usize = 8 * KIB;
-/// What a buffer grows to when reads keep filling it, so that one call empties the socket.
-const BUSY: usize = 256 * KIB;
-
 pub struct Reader<In> {
     inbox: Inbox,
     message: PhantomData<fn() -> In>,
@@ -23,6 +18,7 @@ pub struct Reader<In> {
 struct Inbox {
     socket: AsyncFd<Arc<UnixStream>>,
     outbox: Arc<Outbox>,
+    /// When it is past [`SMALL`], it holds one frame alone.
     buffer: Vec<u8>,
     start: usize,
     end: usize,
@@ -54,6 +50,10 @@ impl<In: Message> Reader<In> {
                 inbox.fill(In::DESCRIPTORS).await?;
                 continue;
             };
+            if HEADER + length > SMALL {
+                inbox.end = 0;
+                return unframe(std::mem::replace(&mut inbox.buffer, vec![0; SMALL]), HEADER);
+            }
             inbox.start += HEADER + length;
             if frame.is_empty() {
                 inbox.outbox.descriptor_arrived()?;
@@ -83,41 +83,29 @@ impl Inbox {
             self.buffer.copy_within(self.start..self.end, 0);
             (self.start, self.end) = (0, self.end - self.start);
         }
-        if self.end == 0 && self.buffer.len() > 2 * MIB {
-            self.buffer = vec![0; SMALL];
-        } else if was_full && frame.max(BUSY) > self.buffer.len() {
-            self.buffer.resize((4 * self.buffer.len()).min(frame.max(BUSY) + SMALL), 0);
+        if was_full && frame > self.buffer.len() {
+            self.buffer.resize(frame.min(32 * self.buffer.len()), 0);
         }
     }
 
     async fn fill(&mut self, descriptors: bool) -> Result<(), WireError> {
-        let mut ready = self.socket.readable().await?;
-        let mut socket = &**self.socket.get_ref();
         let room = &mut self.buffer[self.end..];
-        let outcome = if descriptors {
-            os::descriptors::receive(socket.as_fd(), room).map(|(count, received)| {
-                self.descriptors.extend(received);
-                count
-            })
-        } else {
-            socket.read(room)
-        };
-        match outcome {
-            Ok(0) => return Err(WireError::Closed),
-            Ok(count) => {
-                // A short read has drained the socket, unless a descriptor cut it short.
-                if count < room.len() && !descriptors {
-                    ready.clear_ready();
-                }
-                self.end += count;
+        let read = |socket: &Arc<UnixStream>| {
+            if !descriptors {
+                return (&**socket).read(room).map(|count| (count, count < room.len()));
             }
-            Err(error) => match error.kind() {
-                ErrorKind::WouldBlock => ready.clear_ready(),
-                ErrorKind::Interrupted => {}
-                ErrorKind::ConnectionReset => return Err(WireError::Closed),
-                _ => return Err(error.into()),
-            },
-        }
+            let (count, received) = os::descriptors::receive(socket.as_fd(), room)?;
+            self.descriptors.extend(received);
+            // A descriptor cuts a read short.
+            Ok((count, false))
+        };
+        self.end += match os::descriptors::when_readable(&self.socket, read).await {
+            Ok(0) => return Err(WireError::Closed),
+            Err(error) if error.kind() == ErrorKind::ConnectionReset => {
+                return Err(WireError::Closed);
+            }
+            count => count?,
+        };
         Ok(())
     }
 }

@@ -1,16 +1,16 @@
 //! The writing half of a connection. Sending never waits: frames gather in a buffer, and a task
 //! writes all that has gathered in one system call.
 
-use super::{HEADER, Message, WireError, frame};
+use super::{HEADER, Message, SMALL, WireError, frame};
 use crate::{MIB, lock};
+use bytes::{Buf, Bytes};
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, IoSlice, Write};
 use std::marker::PhantomData;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
-use tokio::io::Interest;
 use tokio::sync::Notify;
 use zeroize::Zeroize;
 
@@ -31,6 +31,9 @@ pub(super) struct Outbox {
 
 #[derive(Default)]
 struct Queue {
+    /// Large payloads and what came before them, and their length in all. They go first.
+    pieces: VecDeque<Bytes>,
+    in_pieces: usize,
     bytes: Vec<u8>,
     written: usize,
     secret: bool,
@@ -60,21 +63,35 @@ impl<Out: Message> Writer<Out> {
     pub fn send(&self, message: &Out) {
         self.handle.0.push(|queue| {
             queue.secret |= Out::SECRET;
-            frame(message, &mut queue.bytes);
+            frame(message, 0, &mut queue.bytes);
+        });
+    }
+
+    /// As [`Self::send`], but a large payload is not copied.
+    pub fn pass(&self, mut message: Out) {
+        let large = message.payload().filter(|payload| payload.len() > SMALL);
+        let Some(payload) = large.map(std::mem::take) else { return self.send(&message) };
+        self.handle.0.push(|queue| {
+            frame(&message, payload.len(), &mut queue.bytes);
+            let before = Bytes::copy_from_slice(&queue.bytes[queue.written..]);
+            queue.in_pieces += before.len() + payload.len();
+            queue.pieces.extend([before, payload]);
+            queue.bytes.clear();
+            queue.written = 0;
         });
     }
 
     pub fn send_with(&self, message: &Out, descriptor: impl Into<OwnedFd>) {
         self.handle.0.push(|queue| {
             queue.unsent.push_back(descriptor.into());
-            frame(message, &mut queue.bytes);
+            frame(message, 0, &mut queue.bytes);
         });
     }
 
     /// Bytes that the peer has not taken yet.
     pub fn backlog(&self) -> usize {
         let queue = lock(&self.handle.0.queue);
-        queue.bytes.len() - queue.written
+        queue.in_pieces + queue.bytes.len() - queue.written
     }
 
     /// Waits until at most `bytes` are left to write, or the connection has failed.
@@ -125,24 +142,14 @@ impl Outbox {
     async fn run(self: Arc<Self>) {
         loop {
             self.filled.notified().await;
-            if !matches!(self.flush().await, Ok(false)) {
+            let closing = os::descriptors::when_writable(self.socket.as_fd(), || self.write_all());
+            if !matches!(closing.await, Ok(false)) {
                 return self.shut_down();
             }
         }
     }
 
     /// Says whether the connection is closing.
-    async fn flush(&self) -> io::Result<bool> {
-        match self.write_all() {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            done => return done,
-        }
-        // Watched only while it is full, through a copy, as the reader watches the original.
-        let copy =
-            os::descriptors::watch(OwnedFd::from(self.socket.try_clone()?), Interest::WRITABLE)?;
-        copy.async_io(Interest::WRITABLE, |_| self.write_all()).await
-    }
-
     fn write_all(&self) -> io::Result<bool> {
         let mut queue = lock(&self.queue);
         let outcome = queue.write_to(&self.socket);
@@ -162,9 +169,17 @@ impl Outbox {
 
 impl Queue {
     fn write_to(&mut self, mut socket: &UnixStream) -> io::Result<()> {
-        while let rest @ [first, ..] = &self.bytes[self.written..] {
-            self.written += match self.unsent.front() {
-                None => socket.write(rest)?,
+        loop {
+            let rest = &self.bytes[self.written..];
+            let Some(first) = self.pieces.front().map_or(rest, |piece| piece).first() else {
+                return Ok(());
+            };
+            let count = match self.unsent.front() {
+                None if self.pieces.is_empty() => socket.write(rest)?,
+                None => {
+                    let all = self.pieces.iter().map(|piece| &**piece).chain([rest]);
+                    socket.write_vectored(&Vec::from_iter(all.take(64).map(IoSlice::new)))?
+                }
                 // With one byte each, descriptors arrive in order, and none after its frame.
                 Some(descriptor) => {
                     let count =
@@ -173,8 +188,18 @@ impl Queue {
                     count
                 }
             };
+            self.advance(count);
         }
-        Ok(())
+    }
+
+    fn advance(&mut self, mut count: usize) {
+        while let (1.., Some(piece)) = (count, self.pieces.front_mut()) {
+            let taken = count.min(piece.len());
+            piece.advance(taken);
+            (count, self.in_pieces) = (count - taken, self.in_pieces - taken);
+            self.pieces.pop_front_if(|piece| piece.is_empty());
+        }
+        self.written += count;
     }
 
     fn discard_written(&mut self) {

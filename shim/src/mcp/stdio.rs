@@ -2,10 +2,10 @@
 
 use crate::json::Place;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use os::descriptors::watch;
+use os::descriptors::{watch, when_readable, when_writable, widen};
 use protocol::{KIB, MIB, lock};
 use std::fs::File;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::sync::{Arc, Mutex};
@@ -125,18 +125,13 @@ impl Input {
 
     async fn fill(&mut self) {
         self.make_room();
-        let Ok(mut ready) = self.source.readable().await else { return self.ended = true };
         let room = &mut self.buffer[self.end..];
-        match nix::unistd::read(self.source.get_ref(), room) {
-            Ok(count @ 1..) => {
-                // A short read has drained it, so no second one need fail.
-                if count < room.len() {
-                    ready.clear_ready();
-                }
-                self.end += count;
-            }
-            Err(nix::Error::EAGAIN) => ready.clear_ready(),
-            Err(nix::Error::EINTR) => {}
+        let read = |source: &OwnedFd| {
+            let count = nix::unistd::read(source, room)?;
+            Ok((count, count < room.len()))
+        };
+        match when_readable(&self.source, read).await {
+            Ok(count @ 1..) => self.end += count,
             _ => self.ended = true,
         }
     }
@@ -210,22 +205,16 @@ impl Output {
     }
 }
 
-async fn write_all(mut sink: &File, mut bytes: &[u8]) -> io::Result<()> {
-    let descriptor = sink.as_fd();
-    let mut attempt = || {
-        while !bytes.is_empty() {
-            bytes = &bytes[sink.write(bytes)?..];
-        }
-        io::Result::Ok(())
-    };
-    match attempt() {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-        done => return done,
+async fn write_all(sink: &File, mut bytes: &[u8]) -> io::Result<()> {
+    if bytes.len() > READ_SIZE {
+        widen(sink.as_fd());
     }
-    // Through a pipe of the usual size, a large answer takes dozens of turns with the reader.
-    #[cfg(target_os = "linux")]
-    fcntl(descriptor, FcntlArg::F_SETPIPE_SZ(MIB as i32)).ok();
-    // Watched only while it is full, or we would wake each time that the client reads.
-    let watched = watch(descriptor.try_clone_to_owned()?, Interest::WRITABLE)?;
-    watched.async_io(Interest::WRITABLE, |_| attempt()).await
+    let write = || {
+        while !bytes.is_empty() {
+            // A pipe wakes its reader only when a write ends.
+            bytes = &bytes[(&*sink).write(&bytes[..bytes.len().min(2 * READ_SIZE)])?..];
+        }
+        Ok(())
+    };
+    when_writable(sink.as_fd(), write).await
 }
