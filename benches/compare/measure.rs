@@ -51,6 +51,9 @@ pub type Round<'a> = &'a mut dyn FnMut() -> f64;
 /// Prints the median round of Postern beside that of each peer. All take turns, in an order that
 /// rotates, so that a noisy minute costs each the same. The first round only warms up.
 pub fn compare<'a>(work: &str, unit: Unit, ours: Round<'a>, peers: Vec<(&'a str, Round<'a>)>) {
+    if env::var("POSTERN_BENCH_ONLY").is_ok_and(|words| !work.contains(&words)) {
+        return;
+    }
     let mut all: Vec<_> =
         [("", ours)].into_iter().chain(peers).map(|(n, r)| (n, r, vec![])).collect();
     for round in 0..full_or_quick(10, 2) {

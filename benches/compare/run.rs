@@ -47,6 +47,7 @@ pub fn run() {
     });
     let mut run = broker.command();
     run.args(["run", "--with", "api", "--with", "streams", "--"]).arg(env::current_exe().unwrap());
+    run.envs(env::vars().filter(|(name, _)| name == "POSTERN_BENCH_ONLY"));
     let run = run.args(["inside", &setting.to_string(), full_or_quick("--full", "--quick")]);
     let run = run.stderr(Stdio::piped()).spawn().unwrap();
     for _ in ["api", "streams"] {
