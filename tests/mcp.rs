@@ -128,6 +128,9 @@ fn a_modern_client_may_open_with_discovery_or_with_a_call() {
     let mut agent = Agent::spawn(&broker, broker.command().arg("mcp"));
     let answer = agent.request("tools/call", modern(json!({"name": "list_capabilities"})));
     assert_eq!(answer["result"]["resultType"], "complete");
+    for result in [listed, &answer["result"]] {
+        assert_eq!(result["_meta"]["io.modelcontextprotocol/serverInfo"]["name"], "postern");
+    }
     assert_eq!(envelope(&answer)["state"], "unlocked");
     assert_eq!(broker.sessions()[0]["claimed"]["client_name"], "modern");
     let mut future = modern(json!({"name": "list_capabilities"}));

@@ -12,16 +12,18 @@ use protocol::caller::{Claims, Coverage};
 use protocol::text::clip;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
-    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities,
-    ServerConfig,
+    ListToolsResult, MetaObject, PaginatedRequestParams, ProgressNotificationParam,
+    ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
+use serde_json::json;
 use std::convert::Infallible;
 use std::{future, io, sync::Arc, time::Duration};
 use tokio::time::sleep;
 use transport::{RawArguments, Transport};
 
+const NAME: &str = "postern";
 const INSTRUCTIONS: &str = "Postern makes API calls and runs SSH commands with credentials that \
     you never see. Call list_capabilities first. The owner approves in Postern itself: if a call \
     stays queued, tell them what `next` says.";
@@ -70,19 +72,20 @@ pub fn mcp(home: Home, presets: Presets) -> io::Result<()> {
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new("postern", protocol::VERSION))
+            .with_server_info(Implementation::new(NAME, protocol::VERSION))
             .with_instructions(INSTRUCTIONS)
     }
 
     async fn list_tools(
         &self,
         _: Option<PaginatedRequestParams>,
-        _: RequestContext<RoleServer>,
+        context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tools = serde_json::from_str(DEFINITIONS);
-        tools
-            .map(ListToolsResult::with_all_items)
-            .map_err(|error| ErrorData::internal_error(error.to_string(), None))
+        let tools = serde_json::from_str(DEFINITIONS)
+            .map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
+        let mut list = ListToolsResult::with_all_items(tools);
+        list.meta = identity(&context);
+        Ok(list)
     }
 
     async fn call_tool(
@@ -104,8 +107,17 @@ impl ServerHandler for Server {
                 never = report_progress(&context) => match never {},
             },
         };
-        Ok(result(&outcome).into())
+        Ok(result(&outcome).with_meta(identity(&context)).into())
     }
+}
+
+/// With no handshake to learn it from, a client is told the server's name in each result.
+fn identity(context: &RequestContext<RoleServer>) -> Option<MetaObject> {
+    context.meta.protocol_version()?;
+    let (mut meta, us) =
+        (MetaObject::default(), json!({"name": NAME, "version": protocol::VERSION}));
+    meta.insert("io.modelcontextprotocol/serverInfo".into(), us);
+    Some(meta)
 }
 
 fn result(outcome: &Outcome) -> CallToolResult {
