@@ -1,6 +1,7 @@
 //! git's packet lines, and the commands with which a push starts.
 
 use crate::request::RefUpdate;
+use std::collections::{HashMap, HashSet};
 
 pub const FLUSH: &[u8] = b"0000";
 /// What a push's input starts with, unless it is empty.
@@ -101,6 +102,32 @@ pub fn read_commands(mut bytes: &[u8]) -> Result<Option<(Commands, &[u8])>, Malf
         }
     }
     Ok(None)
+}
+
+/// The lines of an advertisement that name a ref of this push: a commit and the name.
+pub fn pushed_refs(mut advertisement: &[u8], updates: &[RefUpdate]) -> String {
+    let pushed = HashSet::<_>::from_iter(updates.iter().map(|update| update.name.as_str()));
+    let mut lines = String::new();
+    while let Ok(Some((packet, rest))) = read(advertisement) {
+        advertisement = rest;
+        let Packet::Data(line) = packet else { continue };
+        let line = String::from_utf8_lossy(line);
+        let line = line.split(['\0', '\n']).next().unwrap_or_default();
+        if line.split_once(' ').is_some_and(|(_, name)| pushed.contains(name)) {
+            lines.extend([line, "\n"]);
+        }
+    }
+    lines
+}
+
+/// Whether these [`pushed_refs`] show each ref at its new commit, or gone if it was deleted.
+pub fn are_applied(updates: &[RefUpdate], refs: &str) -> bool {
+    let lines = refs.lines().filter_map(|line| line.split_once(' '));
+    let now = HashMap::<_, _>::from_iter(lines.map(|(commit, name)| (name, commit)));
+    updates.iter().all(|RefUpdate { new, name, .. }| match now.get(&**name) {
+        Some(commit) => commit.eq_ignore_ascii_case(new),
+        None => new.bytes().all(|digit| digit == b'0'),
+    })
 }
 
 #[cfg(test)]

@@ -13,6 +13,9 @@ use protocol::refusal::{Code, Refusal};
 use protocol::rules::command::CommandPlan;
 use protocol::rules::{Cleared, Effect, Scope};
 
+/// Most commands end this soon after their first output, and the front then wakes once for both.
+const LINGER: std::time::Duration = std::time::Duration::from_millis(20);
+
 impl Host {
     pub(crate) async fn command(
         &self,
@@ -69,12 +72,16 @@ impl Host {
     ) -> Result<Ending, Refusal> {
         let mut process = Process::start(&self.pool, purpose, None, line, limit).await?;
         process.feed(futures_util::stream::iter((!stdin.is_empty()).then_some(stdin)));
-        let mut enough = false;
+        let (mut enough, mut ahead) = (false, None);
         let end = loop {
-            let (stream, bytes) = match process.next().await {
+            let next = if let Some(next) = ahead.take() { next } else { process.next().await };
+            let (stream, bytes) = match next {
                 Ok(piece) => piece,
                 Err(end) => break end,
             };
+            if !output.has_begun() {
+                ahead = tokio::time::timeout(LINGER, process.next()).await.ok();
+            }
             // Too much output is no reason to interrupt a write.
             if output.push(stream, bytes).await.is_err() && purpose == Purpose::Read && !enough {
                 enough = true;
@@ -86,6 +93,10 @@ impl Host {
         let exit = process.exit.take();
         Ok(match end {
             End::Exited => Ending::Answered(exited(exit, output.finish().await)),
+            End::Detached => {
+                let note = "The command has exited, but left a process that holds its output open.";
+                Ending::Answered(Tail { exit, note: Some(note.into()), ..output.cut() })
+            }
             End::Refused(refusal) if !output.has_begun() => Ending::NotSent(refusal),
             End::Cut(_) if enough => Ending::Answered(Tail { exit, ..output.cut() }),
             End::Refused(cause) | End::Cut(cause) => {

@@ -4,7 +4,7 @@ use crate::Host;
 use crate::limit::Limit;
 use crate::output::Output;
 use crate::pool::PATIENCE;
-use crate::sftp::{BATCH, PIECE, Place, Sftp, absent, is, refused};
+use crate::sftp::{BATCH, PIECE, Place, Sftp, absent, is, refused, usable};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use protocol::ids::{Nonce, random};
@@ -21,6 +21,8 @@ use tokio::time::timeout;
 const ABSENT: &str = "absent";
 const REPLACE: &str = "posix-rename@openssh.com";
 const MOST_ENTRIES: usize = 100_000;
+/// Of one session. Some servers count their handles up, and past 127 one is no longer [`usable`].
+const USES: usize = 50;
 
 impl Host {
     pub(crate) async fn file(
@@ -68,8 +70,9 @@ impl Host {
 
     /// In the session that was kept, if that still answers.
     async fn locate(&self, root: &str, path: &str) -> Result<(Sftp, Place), Refusal> {
-        let kept = lock(&self.idle_sftp).take();
-        if let Some(sftp) = kept {
+        let kept = lock(&self.idle_sftp).take().filter(|sftp| sftp.uses < USES);
+        if let Some(mut sftp) = kept {
+            sftp.uses += 1;
             match timeout(PATIENCE, sftp.locate(root, path)).await {
                 Ok(Ok(place)) => return Ok((sftp, place)),
                 Ok(Err(refusal)) if refusal.code != Code::ConnectionLost => return Err(refusal),
@@ -151,7 +154,7 @@ async fn fill(sftp: &Sftp, draft: &str, place: &Place, content: &[u8]) -> Result
     // Private until it has the old file's owner and mode. A new file gets the server's default.
     let private = FileAttributes { permissions: old.map(|_| 0o600), ..FileAttributes::empty() };
     let flags = OpenFlags::WRITE | OpenFlags::CREATE | OpenFlags::EXCLUDE;
-    let handle = session.open(draft, flags, private).await.map_err(refused)?.handle;
+    let handle = usable(session.open(draft, flags, private).await)?;
     let pieces = Vec::from_iter((0..).step_by(PIECE).zip(content.chunks(PIECE)));
     for batch in pieces.chunks(BATCH) {
         let writes = batch.iter().map(|(at, piece)| session.write(&handle, *at, piece.to_vec()));
@@ -194,7 +197,7 @@ async fn list(sftp: &Sftp, place: &Place) -> Result<(String, bool), Refusal> {
     if !place.found.as_ref().ok_or_else(absent)?.file_type().is_dir() {
         return Err(Code::InvalidRequest.because("That is not a folder. For a file, use `read`."));
     }
-    let handle = sftp.session.opendir(&place.path).await.map_err(refused)?.handle;
+    let handle = usable(sftp.session.opendir(&place.path).await)?;
     let mut entries = Vec::new();
     while entries.len() <= MOST_ENTRIES {
         let files = match sftp.session.readdir(&handle).await {

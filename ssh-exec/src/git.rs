@@ -3,7 +3,7 @@
 
 use crate::Host;
 use crate::limit::Limit;
-use crate::pool::Purpose;
+use crate::pool::{Purpose, lost};
 use crate::process::{End, Process};
 use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
@@ -13,7 +13,6 @@ use protocol::pktline::{self, FLUSH, Packet};
 use protocol::refusal::{Code, Refusal};
 use protocol::request::{GitAction, GitRequest};
 use protocol::text::Inert;
-use std::collections::HashSet;
 
 /// How much is kept of what the server says on refusing.
 const WORDS: usize = 4 * protocol::KIB;
@@ -74,7 +73,6 @@ impl Host {
         sink: &mut Sink,
     ) -> Option<Result<Ending, Refusal>> {
         let GitAction::Push { updates, .. } = &push.action else { return None };
-        let pushed = HashSet::<_>::from_iter(updates.iter().map(|update| update.name.as_str()));
         let repository = push.repository.clone();
         let request = GitRequest { repository, version_2: false, action: GitAction::AdvertisePush };
         let listed = async {
@@ -84,16 +82,7 @@ impl Host {
                 Greeting::Refused(words) => return Ok(self.say(403, words, sink).await),
             };
             while process.next().await.is_ok() {}
-            let (mut rest, mut lines) = (&advertisement[..], String::new());
-            while let Ok(Some((Packet::Data(line), after))) = pktline::read(rest) {
-                let line = String::from_utf8_lossy(line);
-                let line = line.split(['\0', '\n']).next().unwrap_or_default();
-                if line.split_once(' ').is_some_and(|(_, name)| pushed.contains(name)) {
-                    lines.extend([line, "\n"]);
-                }
-                rest = after;
-            }
-            Ok(self.say(200, lines, sink).await)
+            Ok(self.say(200, pktline::pushed_refs(&advertisement, updates), sink).await)
         };
         Some(listed.await)
     }
@@ -130,7 +119,7 @@ impl Host {
                 Ok((Stream::Stderr, bytes)) if words.len() < WORDS => words.extend(bytes),
                 Ok(_) => {}
                 Err(End::Refused(refusal) | End::Cut(refusal)) => return Err(refusal),
-                Err(End::Exited) => return Ok(self.refusal(&words)),
+                Err(End::Exited | End::Detached) => return Ok(self.refusal(&words)),
             }
             while let Some((packet, rest)) = pktline::read(&said[parsed..]).map_err(|_| {
                 Code::BadResponse.because(
@@ -203,6 +192,7 @@ impl Host {
                         last = true;
                         Bytes::new()
                     }
+                    Err(End::Detached) => return cut(lost()),
                     Err(End::Refused(cause) | End::Cut(cause)) => return cut(cause),
                 },
             };

@@ -10,6 +10,7 @@
 mod command;
 mod files;
 mod git;
+mod late;
 mod limit;
 mod login;
 mod output;

@@ -1,6 +1,6 @@
 //! From a handed socket to a logged-in connection. The host key is checked before anything else.
 
-use crate::tunnel;
+use crate::{late::Late, tunnel};
 use protocol::executor::Links;
 use protocol::messages::loan::{Answer, Ask, Lent};
 use protocol::refusal::{Code, Refusal};
@@ -70,8 +70,9 @@ impl Login {
         }
         let pins = Pins::of(ssh);
         let software = pins.software.clone();
+        let (from, to) = socket.into_split();
         // russh would make two system calls for each packet.
-        let socket = BufReader::with_capacity(128 * KIB, socket);
+        let socket = tokio::io::join(BufReader::with_capacity(128 * KIB, from), Late::new(to));
         let mut handle = client::connect_stream(Arc::new(pins.config()), socket, pins).await?;
         let runs = |name| software.get().is_some_and(|software| software.contains(name));
         if runs("Windows") {
@@ -87,7 +88,12 @@ impl Login {
             }
             Lent::Refresh { .. } => false,
         };
-        if accepted { Ok(LoggedIn { handle, room }) } else { Err(Failure::Rejected) }
+        match accepted {
+            true => Ok(LoggedIn { handle, room }),
+            // russh gives a lost connection as a refusal.
+            false if handle.is_closed() => Err(russh::Error::Disconnect.into()),
+            false => Err(Failure::Rejected),
+        }
     }
 
     async fn with_key(&self, handle: &mut Handle, ssh: &Ssh, key: &str) -> Result<bool, Failure> {

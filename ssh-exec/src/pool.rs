@@ -9,7 +9,7 @@ use protocol::refusal::{Code, Refusal};
 use russh::client::Msg;
 use russh::{Channel, ChannelMsg};
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::sync::Notify;
@@ -17,9 +17,10 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 const CONNECTIONS: usize = 8;
-/// Channels opened ahead, which save a command one round trip.
-const SPARES: usize = 2;
-/// For this long, a channel's opening shows well enough for a read that its connection lives.
+/// Channels opened ahead, which save a command one round trip. They are replaced only when the last
+/// is left, so that most commands have the server to themselves.
+const SPARES: usize = 7;
+/// For this long, the server's last answer shows well enough for a read that its connection lives.
 const RECENT: Duration = Duration::from_secs(5);
 /// A connection that takes longer over a trivial request gets no more work.
 pub const PATIENCE: Duration = Duration::from_secs(5);
@@ -29,7 +30,7 @@ const ATTEMPTS: usize = CONNECTIONS + SPARES + 2;
 pub struct Pool {
     pub login: Login,
     connections: Mutex<Vec<Arc<Connection>>>,
-    spares: Mutex<VecDeque<(Moment, Lease)>>,
+    spares: Mutex<VecDeque<Lease>>,
     /// Jobs queue for it in order. Only the first dials or waits for room.
     dialer: tokio::sync::Mutex<Dialer>,
     freed: Arc<Notify>,
@@ -45,8 +46,8 @@ struct Dialer {
 /// It closes when the pool and its last job have let go of it.
 pub struct Connection {
     pub handle: Handle,
-    /// Whether it has ever opened a session.
-    proven: AtomicBool,
+    /// When it last opened a session or started a command.
+    heard: Mutex<Option<Moment>>,
     used: AtomicUsize,
     room: AtomicUsize,
 }
@@ -78,9 +79,9 @@ impl Pool {
         while dead < ATTEMPTS {
             let spare = lock(&self.spares).pop_front();
             let lease = match spare {
-                Some((opened, lease)) => {
-                    let trusted = purpose == Purpose::Read && arrived.since(opened) < RECENT;
-                    self.check(lease, trusted).await
+                Some(lease) => {
+                    let recent = lock(&lease.slot.0.heard).is_some_and(|at| arrived < at + RECENT);
+                    self.check(lease, purpose == Purpose::Read && recent).await
                 }
                 None => {
                     let wanted = || self.free_slot().map(Some).or_else(|| self.has_spare());
@@ -93,7 +94,6 @@ impl Pool {
                 }
             };
             if let Some(lease) = lease {
-                self.open_ahead();
                 return Ok(lease);
             }
             dead += 1;
@@ -182,9 +182,14 @@ impl Pool {
         opened.await.map_err(|_| lost())?
     }
 
-    fn open_ahead(self: &Arc<Self>) {
-        let wanted = lock(&self.spares).len() < SPARES && self.dialer.try_lock().is_ok();
-        if let Some(slot) = wanted.then(|| self.free_slot()).flatten() {
+    /// A command has started there. Only now are spares opened, or the server would see to them first.
+    pub fn started(self: &Arc<Self>, slot: &Slot) {
+        *lock(&slot.0.heard) = Some(Moment::now());
+        let left = lock(&self.spares).len();
+        if left > 1 || self.dialer.try_lock().is_err() {
+            return;
+        }
+        for slot in (left..SPARES).map_while(|_| self.free_slot()) {
             let pool = self.clone();
             tokio::spawn(async move {
                 if let Ok(Opened::Channel(lease)) = pool.ask(slot).await {
@@ -195,18 +200,18 @@ impl Pool {
     }
 
     fn keep(&self, lease: Lease) {
-        lock(&self.spares).push_back((Moment::now(), lease));
+        lock(&self.spares).push_back(lease);
         self.freed.notify_one();
     }
 
     async fn ask(&self, slot: Slot) -> Result<Opened, Refusal> {
         let connection = &slot.0;
-        let is_new = !connection.proven.load(Relaxed);
+        let is_new = lock(&connection.heard).is_none();
         // The first channel also waits for the server to set up the user's session.
         let patience = if is_new { 6 * PATIENCE } else { PATIENCE };
         match timeout(patience, connection.handle.channel_open_session()).await {
             Ok(Ok(channel)) => {
-                connection.proven.store(true, Relaxed);
+                *lock(&connection.heard) = Some(Moment::now());
                 return Ok(Opened::Channel(Lease { channel, slot }));
             }
             Ok(Err(russh::Error::ChannelOpenFailure(_))) => {
@@ -215,7 +220,7 @@ impl Pool {
                     connection.room.fetch_min(others, Relaxed);
                     return Ok(Opened::Full);
                 }
-                if !connection.proven.load(Relaxed) {
+                if lock(&connection.heard).is_none() {
                     self.retire(connection);
                     return Err(Code::NotAllowed.because(
                         "The server allows this login no session. The owner can check its \
@@ -258,7 +263,7 @@ impl Pool {
     /// Jobs that are running on it go on.
     fn retire(&self, connection: &Arc<Connection>) {
         self.live().retain(|other| !Arc::ptr_eq(other, connection));
-        lock(&self.spares).retain(|(_, lease)| !Arc::ptr_eq(&lease.slot.0, connection));
+        lock(&self.spares).retain(|lease| !Arc::ptr_eq(&lease.slot.0, connection));
         self.freed.notify_one();
     }
 }
@@ -271,7 +276,7 @@ enum Opened {
 
 impl Connection {
     fn new(LoggedIn { handle, room }: LoggedIn) -> Arc<Self> {
-        Arc::new(Self { handle, proven: false.into(), used: 0.into(), room: room.into() })
+        Arc::new(Self { handle, heard: None.into(), used: 0.into(), room: room.into() })
     }
 }
 

@@ -35,6 +35,8 @@ pub struct Process {
 pub enum End {
     /// It exited, and all of its output has come.
     Exited,
+    /// It exited in time, but something that it started still holds its output open.
+    Detached,
     /// The server would not run it.
     Refused(Refusal),
     /// It may have run, wholly or in part.
@@ -101,6 +103,9 @@ impl Process {
             let message = tokio::select! {
                 biased;
                 cause = self.limit.reached() => {
+                    if self.exit.is_some() && self.halted.is_none() {
+                        return Err(End::Detached);
+                    }
                     self.halt(cause)?;
                     continue;
                 }
@@ -118,6 +123,9 @@ impl Process {
                     self.exit = Some(Exit::Signal(signal(signal_name)));
                 }
                 Some(ChannelMsg::Eof) => self.output_ended = true,
+                Some(ChannelMsg::Success) => {
+                    self.slot.iter().for_each(|slot| self.pool.started(slot))
+                }
                 Some(ChannelMsg::Failure) => {
                     return Err(End::Refused(Code::NotAllowed.because(
                         "The server refused to run the command. The owner can check what this \

@@ -8,7 +8,7 @@ use protocol::refusal::{Code, Refusal};
 use russh::ChannelMsg;
 use russh_sftp::client::RawSftpSession;
 use russh_sftp::client::error::Error;
-use russh_sftp::protocol::{FileAttributes, OpenFlags, Status, StatusCode};
+use russh_sftp::protocol::{FileAttributes, Handle, OpenFlags, Status, StatusCode};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -21,6 +21,7 @@ pub struct Sftp {
     pub session: RawSftpSession,
     pub extensions: HashMap<String, String>,
     pub slot: Slot,
+    pub uses: usize,
 }
 
 /// A path on the server with no symbolic link below the root.
@@ -52,7 +53,7 @@ impl Sftp {
         // The job has its own limit.
         session.set_timeout(u32::MAX.into());
         let extensions = session.init().await.map_err(|_| missing())?.extensions;
-        Ok(Self { session, extensions, slot })
+        Ok(Self { session, extensions, slot, uses: 1 })
     }
 
     /// Looks at each part in turn, so that nothing outside the root is touched or shown to exist.
@@ -115,7 +116,7 @@ impl Sftp {
     pub async fn read(&self, place: &Place, output: &mut Output<'_>) -> Result<(), Refusal> {
         let (size, attributes) = (place.file()?.len(), FileAttributes::empty());
         let opened = self.session.open(&place.path, OpenFlags::READ, attributes).await;
-        let handle = opened.map_err(refused)?.handle;
+        let handle = usable(opened)?;
         let mut offset = 0;
         'file: loop {
             let expected = (offset..size).step_by(PIECE).map(|at| (at, size - at));
@@ -157,6 +158,17 @@ impl Place {
             Code::InvalidRequest.because("That is not a regular file. For a folder, use `list`.")
         })
     }
+}
+
+/// russh-sftp alters a handle that is not UTF-8, and the server would not know it again.
+pub fn usable(opened: Result<Handle, Error>) -> Result<String, Refusal> {
+    let handle = opened.map_err(refused)?.handle;
+    Some(handle).filter(|handle| !handle.contains(char::REPLACEMENT_CHARACTER)).ok_or_else(|| {
+        Code::BadResponse.because(
+            "The SFTP server names its open files in a way that Postern cannot repeat, so nothing \
+             was changed. The owner can add a command for this instead.",
+        )
+    })
 }
 
 pub fn is(error: &Error, code: StatusCode) -> bool {

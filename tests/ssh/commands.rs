@@ -294,3 +294,14 @@ fn a_mistaken_template_is_named_and_other_braces_are_literal() {
     let answer = broker.agent().approved("ssh_command", call("a"));
     assert_eq!(stdout(&answer), "${HOME} %{a} {{end}} a{3} {print $1}\n");
 }
+
+// P19
+#[test]
+fn a_write_that_exits_but_leaves_a_daemon_is_completed() {
+    let server = Sshd::start("");
+    let start = sh("start", "write", "sleep 8 & echo started", "timeout = '2s'");
+    let (_broker, mut agent) = granted(&server, &[&start]);
+    let answer = agent.approved("ssh_command", call("start"));
+    assert_eq!((stdout(&answer), &answer["result"]["exit_code"]), ("started\n", &json!(0)));
+    assert!(answer["result"]["note"].as_str().unwrap().contains("holds its output"), "{answer}");
+}

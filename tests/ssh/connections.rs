@@ -199,3 +199,20 @@ fn dropbear_runs_commands_takes_input_serves_files_and_stops_on_time() {
     broker.add(&by_password, kit::CANARY);
     assert_eq!(stdout(&hello(&broker, "pw")), "hello\n");
 }
+
+#[test]
+fn a_connection_lost_during_the_login_is_not_called_a_refused_key() {
+    let server = Sshd::start(&format!(
+        "AuthorizedKeysFile none\nAuthorizedKeysCommand /bin/sleep 60\nAuthorizedKeysCommandUser {}",
+        kit::user().name
+    ));
+    let (_broker, mut agent) = granted(&server, &[]);
+    let asked = agent.start("ssh_command", call("hello"));
+    let name =
+        |pid: &u32| kit::run(kit::command("ps").args(["-o", "comm=", "-p", &pid.to_string()]));
+    let asleep =
+        || kit::family(server.pid()).into_iter().find(|pid| name(pid).stdout.contains("sleep"));
+    let looking_for_keys = wait_for("the search for the key", asleep);
+    holders(&server).into_iter().chain([looking_for_keys]).for_each(kill);
+    assert!(error(&agent.finish(asked), "failed", "unreachable").contains("connection broke"));
+}
