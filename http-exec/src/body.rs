@@ -44,7 +44,7 @@ impl<'a> Body<'a> {
         let mut chunks = response
             .bytes_stream()
             .map_err(io::Error::other)
-            .ready_chunks(16)
+            .ready_chunks(32)
             .flat_map(joined)
             .boxed();
         if !codings.is_empty() && Box::pin(is_empty(&mut chunks, timer)).await {
@@ -125,9 +125,10 @@ pub fn past(limit: usize) -> Refusal {
     Code::TooLarge.because(format!("The body is past the limit of {limit} for such an answer."))
 }
 
-/// Joins the pieces that have come, since each costs a message through two more processes.
+/// Joins the small pieces that have come, since each costs a message through two more processes.
 fn joined(mut ready: Vec<io::Result<Bytes>>) -> impl Stream<Item = io::Result<Bytes>> {
-    let good = Vec::from_iter(ready.iter().map_while(|piece| piece.as_deref().ok()));
+    let pieces = ready.iter().map_while(|piece| piece.as_deref().ok());
+    let good = Vec::from_iter(pieces.take_while(|piece| piece.len() < 64 * KIB));
     if good.len() > 1 {
         let (count, all) = (good.len(), good.concat());
         ready.splice(..count, [Ok(all.into())]);

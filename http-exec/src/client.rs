@@ -7,6 +7,7 @@ use protocol::rules::{Credential, Service};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use rustls::{ClientConfig, RootCertStore};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{error::Error, net::SocketAddr, sync::Arc, time::Duration};
 use tokio::sync::OnceCell;
 
@@ -18,30 +19,50 @@ pub struct Client(Arc<Inner>);
 struct Inner {
     credential: Credential,
     links: Links,
-    built: OnceCell<reqwest::Client>,
+    /// One for each [`Lane`].
+    built: [OnceCell<reqwest::Client>; 2],
+    /// The server has said that it speaks nothing but HTTP/2.
+    http2_only: AtomicBool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lane {
+    /// HTTP/2, where the server has it.
+    Shared,
+    /// HTTP/1.1, for what may be a download: HTTP/2's frames cost both ends half as much again, and
+    /// its window limits a stream to 2 MiB a round trip.
+    Own,
 }
 
 impl Client {
     pub fn new(credential: Credential, links: Links) -> Self {
-        Self(Arc::new(Inner { credential, links, built: OnceCell::new() }))
+        let (built, http2_only) = Default::default();
+        Self(Arc::new(Inner { credential, links, built, http2_only }))
     }
 
-    pub async fn get(&self) -> Result<&reqwest::Client, Refusal> {
-        self.0.built.get_or_try_init(|| Box::pin(self.build())).await.map_err(|fault| {
+    pub fn needs_http2(&self) {
+        self.0.http2_only.store(true, Relaxed);
+    }
+
+    pub async fn get(&self, lane: Lane) -> Result<&reqwest::Client, Refusal> {
+        let lane = if self.0.http2_only.load(Relaxed) { Lane::Shared } else { lane };
+        let built = self.0.built[lane as usize].get_or_try_init(|| Box::pin(self.build(lane)));
+        built.await.map_err(|fault| {
             Code::TlsError.because(format!(
                 "TLS could not be set up: {fault}. The owner can check the credential's `ca_file`."
             ))
         })
     }
 
-    async fn build(&self) -> Result<reqwest::Client, Fault> {
+    async fn build(&self, lane: Lane) -> Result<reqwest::Client, Fault> {
         let Service::Http(http) = &self.0.credential.service else { return Err("not HTTP".into()) };
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let mut tls = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .with_root_certificates(self.roots(http.ca.as_deref()).await?)
             .with_no_client_auth();
-        tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        tls.alpn_protocols.extend((lane == Lane::Shared).then(|| b"h2".into()));
+        tls.alpn_protocols.push(b"http/1.1".into());
         let mut builder = reqwest::Client::builder()
             .tls_backend_preconfigured(tls)
             .dns_resolver(self.clone())
@@ -53,6 +74,11 @@ impl Client {
             // Each stream has a window of its own. Stalled ones must not use up the connection's.
             .http2_initial_connection_window_size(1 << 30)
             .http2_max_header_list_size(64 << 10);
+        // reqwest's 30 s would end an upload to a busy server, whatever the capability's `timeout`.
+        #[cfg(target_os = "linux")]
+        {
+            builder = builder.tcp_user_timeout(None);
+        }
         if let Some(proxy) = &http.proxy {
             builder = builder.proxy(reqwest::Proxy::all(proxy.url().clone())?);
         }

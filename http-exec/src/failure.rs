@@ -4,12 +4,15 @@ use protocol::outcome::{Ending, Tail};
 use protocol::refusal::{Code, Refusal};
 use protocol::scrub::Secrets;
 use protocol::text::{Inert, clip};
+use rustls::AlertDescription::NoApplicationProtocol;
 use std::{error::Error, io};
 
 pub enum Failure {
     NotSent(Refusal),
     /// HTTP/2's word that the server did not begin on the request, as when it retires a connection.
     Declined(Refusal),
+    /// The server ended the TLS handshake, as it was offered no protocol that it speaks.
+    NoHttp1(Refusal),
     Unanswered(Refusal),
 }
 
@@ -25,7 +28,13 @@ impl Failure {
                     h2::Reason::REFUSED_STREAM
                 })
         });
-        if declined { Self::Declined(refusal) } else { Self::after(started, refusal) }
+        match find::<rustls::Error>(error) {
+            Some(rustls::Error::AlertReceived(NoApplicationProtocol)) if !started => {
+                Self::NoHttp1(refusal)
+            }
+            _ if declined => Self::Declined(refusal),
+            _ => Self::after(started, refusal),
+        }
     }
 
     pub fn after(started: bool, refusal: Refusal) -> Self {
@@ -33,7 +42,10 @@ impl Failure {
     }
 
     pub fn refusal(self) -> Refusal {
-        let (Self::NotSent(refusal) | Self::Declined(refusal) | Self::Unanswered(refusal)) = self;
+        let (Self::NotSent(refusal)
+        | Self::Declined(refusal)
+        | Self::NoHttp1(refusal)
+        | Self::Unanswered(refusal)) = self;
         refusal
     }
 }
@@ -47,8 +59,8 @@ impl From<Refusal> for Failure {
 impl From<Failure> for Ending {
     fn from(failure: Failure) -> Self {
         match failure {
-            Failure::NotSent(refusal) | Failure::Declined(refusal) => Self::NotSent(refusal),
             Failure::Unanswered(refusal) => Self::Unanswered(refusal, Tail::default()),
+            unsent => Self::NotSent(unsent.refusal()),
         }
     }
 }

@@ -6,9 +6,9 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{Method, StatusCode};
 use protocol::executor::{Sink, Stop};
-use protocol::outcome::{Ending, Tail};
+use protocol::outcome::{Delivery, Ending, KEPT_LIMIT, Tail};
 use protocol::refusal::{Code, Refusal};
-use protocol::request::GitAction;
+use protocol::request::{GitAction, GitRequest};
 use protocol::rules::{Cleared, Service, fields::Fields, git::GitPlan, http::Endpoint};
 use protocol::{MIB, pktline};
 
@@ -39,6 +39,31 @@ impl Http {
                 answer::relay(reply, &filter, timer, sink).await
             }
         }
+    }
+
+    /// Where the refs of a push stand now.
+    pub(crate) async fn pushed_refs(
+        &self,
+        cleared: &Cleared<'_>,
+        push: &GitPlan<'_>,
+        sink: &mut Sink,
+    ) -> Option<Ending> {
+        let GitAction::Push { updates, .. } = &push.request.action else { return None };
+        let repository = push.request.repository.clone();
+        let request = GitRequest { repository, version_2: false, action: GitAction::AdvertisePush };
+        let timer = &mut Timer::new(cleared.capability().timeout, Delivery::Kept, None);
+        let plan = GitPlan { request: &request, ..*push };
+        let reply = self.send_git(cleared, &plan, timer, sink).await.ok();
+        let Reply { response, secrets, .. } =
+            reply.filter(|it| it.response.status().is_success())?;
+        let mut body = Body::open(response, &secrets, timer).await;
+        let advertisement = body.collect(KEPT_LIMIT, timer).await;
+        // A ref that is missing from part of the list would look deleted.
+        let lines = body.cut.is_none().then(|| pktline::pushed_refs(&advertisement, updates))?;
+        let mut tail = Tail::default();
+        Out::head(sink, StatusCode::OK.as_u16(), Vec::new());
+        Out::chunk(sink, secrets.text(&lines, &mut tail.redactions).into()).await.ok()?;
+        Some(Ending::Answered(tail))
     }
 
     async fn send_git(

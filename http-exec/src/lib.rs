@@ -100,7 +100,11 @@ impl Backend for Http {
     }
 
     async fn read_back(&self, write: &Cleared<'_>, sink: &mut Sink) -> Option<Ending> {
-        let Plan::Http(plan) = write.plan() else { return None };
+        let plan = match write.plan() {
+            Plan::Http(plan) => plan,
+            Plan::Git(plan) => return self.pushed_refs(write, plan, sink).await,
+            _ => return None,
+        };
         let method = plan.request.method;
         // Some services take writes by GET, and reading such a path would write again.
         if matches!(method, Method::Get | Method::Head | Method::Options) {

@@ -1,11 +1,13 @@
 //! Sending one request, and knowing whether it left.
 
+use crate::client::Lane;
 use crate::{Client, Failure, Http, Timer};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream::BoxStream};
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
 use hyper::body::{Frame, SizeHint};
+use protocol::outcome::{CHUNK, Delivery};
 use protocol::refusal::{Code, Refusal};
 use protocol::rules::http::{Auth, HttpPlan};
 use protocol::{request, scrub::Secrets};
@@ -24,6 +26,7 @@ pub struct Message {
     pub body: Bytes,
     /// The rest of the body, if its length is not known.
     pub rest: Option<BoxStream<'static, Bytes>>,
+    lane: Lane,
 }
 
 pub struct Reply {
@@ -55,7 +58,7 @@ impl Message {
                 || Code::InvalidRequest.because("A header cannot be sent. Leave it out."),
             )?;
         }
-        Ok(Self { method, url, headers, body, rest: None })
+        Ok(Self { method, url, headers, body, rest: None, lane: Lane::Shared })
     }
 
     pub fn of(plan: &HttpPlan) -> Result<Self, Refusal> {
@@ -89,8 +92,9 @@ impl Http {
         Ok(Reply { response, secrets: applied.secrets, bodiless, stale_token })
     }
 
-    /// Sends a read again only if the server said that it did not serve it: it declined the stream,
-    /// or refused a token that can be replaced.
+    /// Sends a read again if the server said that it did not serve it: it declined the stream or the
+    /// protocol, or refused a token that can be replaced. A GET is also sent again if its connection
+    /// ends first, since a server may close an idle one at any moment.
     pub(crate) async fn send_read(
         &self,
         message: impl Fn() -> Result<Message, Refusal>,
@@ -99,12 +103,19 @@ impl Http {
     ) -> Result<Reply, Failure> {
         let mut spare = 2;
         loop {
-            match self.send(message()?, auth, timer).await {
-                Ok(Reply { stale_token: true, .. }) | Err(Failure::Declined(_)) if spare > 0 => {
-                    spare -= 1
-                }
+            let mut message = message()?;
+            let is_get = message.method == Method::GET;
+            if is_get && timer.delivery() == Delivery::Streamed {
+                message.lane = Lane::Own;
+            }
+            match self.send(message, auth, timer).await {
+                outcome if spare == 0 => return outcome,
+                Err(Failure::NoHttp1(_)) => self.client.needs_http2(),
+                Err(Failure::Unanswered(why)) if is_get && why.code == Code::ConnectionLost => {}
+                Ok(Reply { stale_token: true, .. }) | Err(Failure::Declined(_)) => {}
                 outcome => return outcome,
             }
+            spare -= 1;
         }
     }
 }
@@ -115,8 +126,8 @@ pub async fn exchange(
     secrets: &Secrets,
     timer: &mut Timer,
 ) -> Result<reqwest::Response, Failure> {
-    let client = timer.within(client.get()).await??;
-    let Message { method, url, headers, body, rest } = message;
+    let Message { method, url, headers, body, rest, lane } = message;
+    let client = timer.within(client.get(lane)).await??;
     let seen = Arc::new(Seen::default());
     let mut request = reqwest::Request::new(method, url);
     *request.headers_mut() = headers;
@@ -125,12 +136,20 @@ pub async fn exchange(
     // Once this is dropped, hyper starts on no request that is still in its queue.
     let mut response = pin!(client.execute(request));
     loop {
-        let outcome = timer.within(&mut response).await;
+        let outcome = timer
+            .within(async {
+                tokio::select! {
+                    biased;
+                    response = &mut response => Some(response),
+                    () = seen.moved.notified() => None,
+                }
+            })
+            .await;
         let started = seen.started.load(Relaxed);
         return match outcome {
-            Ok(response) => response.map_err(|error| Failure::of(&error, started, secrets)),
+            Ok(Some(response)) => response.map_err(|error| Failure::of(&error, started, secrets)),
             // An upload that moves is not silence.
-            Err(late) if late.code == Code::Timeout && seen.moved.swap(false, Relaxed) => continue,
+            Ok(None) => continue,
             Err(refusal) => Err(Failure::after(started, refusal)),
         };
     }
@@ -148,7 +167,7 @@ struct Watched {
 #[derive(Default)]
 struct Seen {
     started: AtomicBool,
-    moved: AtomicBool,
+    moved: tokio::sync::Notify,
 }
 
 impl hyper::body::Body for Watched {
@@ -161,14 +180,14 @@ impl hyper::body::Body for Watched {
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         self.seen.started.store(true, Relaxed);
         let next = match &self.rest {
-            _ if !self.body.is_empty() => Some(std::mem::take(&mut self.body)),
-            Some(rest) => {
-                let next = std::task::ready!(protocol::lock(rest).poll_next_unpin(context));
-                self.seen.moved.store(true, Relaxed);
-                next
+            _ if !self.body.is_empty() => {
+                let length = self.body.len().min(CHUNK);
+                Some(self.body.split_to(length))
             }
+            Some(rest) => std::task::ready!(protocol::lock(rest).poll_next_unpin(context)),
             None => None,
         };
+        self.seen.moved.notify_one();
         Poll::Ready(next.map(|bytes| Ok(Frame::data(bytes))))
     }
 

@@ -129,6 +129,23 @@ fn a_connection_is_kept_alive_and_replaced_when_the_server_closes_it() {
 }
 
 #[test]
+fn a_get_that_meets_a_closing_connection_is_sent_again_and_no_other_read_is() {
+    let server = Server::plain(|request| match (&*request.path, request.connection) {
+        ("/first", _) | ("/second", 1) => Response::text("ok"),
+        _ => Response::hang_up(),
+    });
+    let search = "[capabilities.search]\neffect = 'read'\nallow = ['POST /find']\nfields = 'all'";
+    let (_broker, mut agent) = granted(&(server.credential("api") + search));
+    for path in ["/first", "/second"] {
+        assert_eq!(result(agent.get("api.read", path))["text"], "ok");
+    }
+    let lost = agent.call("http_request", call("api.search", "POST", "/find"));
+    ends(&lost, "failed", "connection_lost", "before an answer");
+    ends(&agent.get("api.read", "/never"), "failed", "connection_lost", "before an answer");
+    assert_eq!((server.count("GET"), server.count("POST")), (1 + 2 + 3, 1));
+}
+
+#[test]
 fn http_2_serves_many_reads_at_once_across_the_end_of_a_connection() {
     let nginx = Nginx::start("keepalive_requests 20;");
     nginx.file("big.txt", vec![b'-'; MIB]);

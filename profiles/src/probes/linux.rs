@@ -125,7 +125,7 @@ pub fn inspect(role: Role, pid: u32) -> io::Result<Vec<(&'static str, bool)>> {
     };
     let empty = |set| has(&status, &format!("{set}: 0000000000000000"));
     let mut facts = vec![
-        ("make any system call", has(&status, "Seccomp: 2")),
+        ("make unfiltered system calls", has(&status, "Seccomp: 2")),
         ("gain privileges", has(&status, "NoNewPrivs: 1")),
         ("hold capabilities", ["CapEff", "CapPrm", "CapInh", "CapAmb"].into_iter().all(empty)),
         ("dump core", has(&limits, "Max core file size 0 0 bytes")),

@@ -123,7 +123,7 @@ pub fn contains(haystack: impl AsRef<[u8]>, needle: impl AsRef<[u8]>) -> bool {
 }
 
 /// A credential file for `server`, which is the `origin` and `ca_file` lines.
-fn credential(name: &str, server: &str) -> String {
+pub fn credential(name: &str, server: &str) -> String {
     format!(
         r#"name = "{name}"
 description = "A test service"

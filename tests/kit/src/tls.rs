@@ -24,6 +24,12 @@ impl Certificate {
         Self::new(&["localhost", "127.0.0.1"])
     }
 
+    /// Its server ends the handshake with a client that offers only other protocols.
+    pub fn speaking_only(mut self, protocol: &str) -> Self {
+        Arc::make_mut(&mut self.config).alpn_protocols = vec![protocol.into()];
+        self
+    }
+
     pub fn new(names: &[&str]) -> Self {
         let mut ca = CertificateParams::default();
         ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
