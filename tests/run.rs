@@ -6,6 +6,7 @@ use kit::{
     json,
 };
 use nix::sys::signal::Signal;
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -500,4 +501,40 @@ fn a_write_that_the_sdk_gave_up_waiting_for_is_not_made_again_by_its_retry() {
     drop(answer);
     let (on_purpose, cards) = shell.attended(&post);
     assert!(on_purpose.stdout.ends_with("done") && cards.len() == 1, "{on_purpose:?}");
+}
+
+// P19
+#[test]
+fn a_write_whose_answer_is_cut_is_not_made_again_by_the_sdk() {
+    let half =
+        "HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: 99\r\n\r\n{\"id\":";
+    let server = Server::plain(move |_| Response::raw(move |wire| wire.send(half)));
+    let (_broker, shell) = inside(&openai(&server));
+    let (output, cards) = shell.attended(&python(
+        "try: client.batches.cancel('b')
+except openai.PermissionDeniedError as error: print(error.response.headers['postern-error'])",
+    ));
+    assert_eq!((&*output.stdout, cards.len(), server.count("POST")), ("unsettled_write\n", 1, 1));
+}
+
+#[test]
+fn an_upload_that_moves_may_outlast_the_time_out() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let origin = format!("origin = 'http://{}'", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let mut socket = listener.accept().unwrap().0;
+        // Four seconds for the first two thirds. The rest is past what the sockets hold.
+        for _ in 0..40 {
+            socket.read_exact(&mut vec![0; MIB]).unwrap();
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        socket.read_exact(&mut vec![0; 20 * MIB]).unwrap();
+        socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 4\r\n\r\ndone").unwrap();
+        std::io::copy(&mut socket, &mut std::io::sink()).ok();
+    });
+    let upload = "[capabilities.upload]\neffect = 'read'\nallow = ['POST /up']\nfields = 'all'\ntimeout = '3s'\n";
+    let (_broker, shell) = inside(&(kit::credential("api", &origin) + upload));
+    let send =
+        format!("head -c {} /dev/zero | {CURL} --data-binary @- $POSTERN_URL/api/up", 60 * MIB);
+    assert_eq!(shell.sh(&send).ok().stdout, "done");
 }

@@ -133,6 +133,13 @@ fn clone_fetch_and_push(broker: &Broker, shell: &Shell, root: &Path, url: &str) 
     denied.finish().fails(1, "owner_denied");
     assert_eq!((id("agent/x"), id("old")), (String::new(), old));
 
+    // git is gone long before its card is answered, with most of its pack not yet taken.
+    let leaving = shell.start("cd work; git push origin HEAD:agent/x & echo $!; wait");
+    broker.wait_for_card("operation");
+    let git = kit::wait_for("git's pid", || leaving.stdout().trim().parse().ok());
+    kit::family(git).into_iter().rev().for_each(kit::kill);
+    kit::eventually("the card to go", || broker.pending().is_empty());
+
     let (output, cards) = shell.attended(push);
     output.fails(0, "[new branch]").fails(0, "[deleted]");
     assert_eq!((cards.len(), id("agent/x"), id("old")), (1, new, String::new()));
@@ -152,6 +159,9 @@ fn clone_fetch_and_push(broker: &Broker, shell: &Shell, root: &Path, url: &str) 
         .0
         .fails(1, "remote: frozen")
         .fails(1, "hook declined");
+    let applied =
+        || Vec::from_iter(broker.journal().iter().filter_map(|line| line["applied"].as_bool()));
+    kit::eventually("each push's read-back", || applied() == [true, true, true, false]);
 }
 
 // P18
@@ -274,6 +284,8 @@ fn a_push_whose_answer_is_lost_is_not_called_rejected_and_blocks_the_next() {
     let lost = shell.attended(push).0.fails(1, "connection_lost");
     assert!(!lost.stderr.contains("rejected"), "{lost:?}");
     shell.sh(push).fails(1, "unsettled_write");
+    let read_back = || forge.broker.journal().into_iter().find(|line| line["event"] == "read_back");
+    assert_eq!(kit::wait_for("the read-back", read_back)["applied"], false);
     assert_eq!(
         forge
             .server

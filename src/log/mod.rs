@@ -146,6 +146,7 @@ fn describe(line: &Line) -> String {
         word(&line.code),
         word(&line.status),
         line.exit_code.map(|code| format!("exit {code}")),
+        line.applied.map(|applied| if applied { "applied" } else { "not applied" }.into()),
         caller,
         word(&line.cause),
         // Last, because the agent chose these words.

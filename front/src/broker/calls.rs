@@ -212,16 +212,9 @@ impl Broker {
         let Some(Wait { operation: id, goal, .. }) = self.drop_wait(asker) else { return };
         let Some(operation) = self.operations.get(&id) else { return };
         if goal == Goal::Stream {
-            // git needs none of this: its push names the commits that it expects to find.
-            if let Some(object) = operation.object
-                && operation.is_running()
-                && !operation.is_git()
-                && let Some(session) = self.sessions.get_mut(&operation.session)
-            {
-                session.unheard.insert(object, id);
-            }
             let useless =
                 operation.input.is_some() || (operation.result.is_some() && !operation.is_git());
+            self.mark_unheard(id);
             self.stop(id, &abandoned(), if useless { SentWrites::Stop } else { SentWrites::RunOn });
         } else if (operation.caller, operation.sequence) == asker {
             // Nobody has learnt its ID.

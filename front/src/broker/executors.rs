@@ -10,7 +10,7 @@ use protocol::ids::{CredentialName, CredentialVersion, OperationId};
 use protocol::messages::agent::Answer;
 use protocol::messages::job::{Job, Order, Progress, Report};
 use protocol::messages::keeper::ToVault;
-use protocol::outcome::{Delivery, Ending, Stream, Tail};
+use protocol::outcome::{Delivery, Ending, Head, Stream, Tail};
 use protocol::refusal::Refusal;
 use protocol::rules::Service;
 use protocol::wire::WireError;
@@ -186,6 +186,9 @@ impl Broker {
                 if let Some(Ending::Answered(tail) | Ending::Unanswered(_, tail)) = ending {
                     self.seal_output(id, tail);
                 }
+                if let Some(line) = self.operations.get(&id).and_then(|it| it.push_line(id)) {
+                    self.journal.record(line);
+                }
                 self.show_read_back(id);
                 self.close(id);
             }
@@ -197,6 +200,13 @@ impl Broker {
     fn ended(&mut self, id: OperationId, ending: Ending) {
         let Some(operation) = self.operations.get(&id) else { return };
         let outcome = operation.judge(id, &ending);
+        let head = operation.result.as_ref().map(|result| &result.head);
+        // The shim then breaks the connection, and an SDK takes that for no answer.
+        if matches!((head, &ending), (Some(Head::Http { status: 200..300, .. }), Ending::Answered(tail)) if tail.truncated)
+            && self.waiting_with(id, Goal::Stream).is_some()
+        {
+            self.mark_unheard(id);
+        }
         if let Ending::Answered(tail) | Ending::Unanswered(_, tail) = ending {
             self.seal_output(id, tail);
         }

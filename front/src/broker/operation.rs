@@ -10,8 +10,9 @@ use protocol::clock::Moment;
 use protocol::ids::{CapabilityId, CardId, CredentialName, Digest, OperationId, SessionId};
 use protocol::messages::{agent::Sequence, job::Order};
 use protocol::outcome::{Delivery, Ending, Exit, Head, Revision, State};
+use protocol::pktline;
 use protocol::refusal::{Code, Refusal};
-use protocol::request::Request;
+use protocol::request::{GitAction, Request};
 
 pub struct Operation {
     pub session: SessionId,
@@ -202,6 +203,19 @@ impl Operation {
                 .map(|reason| Claims { reason: Some(reason), ..Claims::default() }.into()),
             ..Line::of(event)
         }
+    }
+
+    /// A push is `completed` also when the server declined it, so the journal says what came of it.
+    pub fn push_line(&self, id: OperationId) -> Option<Line> {
+        let Request::Git(git) = &self.work.as_ref()?.request else { return None };
+        let GitAction::Push { updates, .. } = &git.action else { return None };
+        let Kept { head: Head::Http { status: 200, .. }, stdout, tail: Some(tail), .. } =
+            self.read_back.as_ref()?
+        else {
+            return None;
+        };
+        let applied = Some(pktline::are_applied(updates, str::from_utf8(stdout).ok()?));
+        (!tail.truncated).then(|| Line { applied, ..self.line(id, Event::ReadBack) })
     }
 
     fn last_line(&self, id: OperationId, outcome: &Outcome) -> Line {

@@ -70,8 +70,20 @@ impl Broker {
         self.retry_refusal(id).map_or_else(|| self.raise_card(id, Topic::Operation(id)), Err)
     }
 
-    /// An SDK that times out repeats its write, not always with the same bytes. One refusal ends its
-    /// retries, and leaves its user free to make the write again on purpose.
+    /// The client of this streamed operation will not have its answer, or not all of it.
+    pub(super) fn mark_unheard(&mut self, id: OperationId) {
+        // git needs none of this: its push names the commits that it expects to find.
+        if let Some(operation) =
+            self.operations.get(&id).filter(|it| it.is_running() && !it.is_git())
+            && let (Some(object), Some(session)) =
+                (operation.object, self.sessions.get_mut(&operation.session))
+        {
+            session.unheard.insert(object, id);
+        }
+    }
+
+    /// An SDK that gets no whole answer repeats its write, not always with the same bytes. One refusal
+    /// ends its retries, and leaves its user free to make the write again on purpose.
     fn retry_refusal(&mut self, id: OperationId) -> Option<Refusal> {
         let operation = self.operations.get(&id)?;
         let unheard = &mut self.sessions.get_mut(&operation.session)?.unheard;
@@ -79,8 +91,8 @@ impl Broker {
         let state = self.operations.get(&earlier)?.state();
         matches!(state, State::Executing | State::Completed).then(|| {
             Code::UnsettledWrite.because(format!(
-                "A write to this object was sent as {earlier}, which is {state}, but its client left \
-                 before the answer. Read the object before you make it again."
+                "A write to this object was sent as {earlier}, which is {state}, but its client did \
+                 not get the answer. Read the object before you make it again."
             ))
         })
     }

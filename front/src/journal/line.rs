@@ -45,6 +45,8 @@ pub enum Event {
     /// Written before anything is sent. With `object`, it is a write.
     Started,
     Ended,
+    /// What a push's refs were afterwards.
+    ReadBack,
     Settled,
 }
 
@@ -83,6 +85,8 @@ line! {
     bytes: u64,
     redactions: u64,
     truncated: bool,
+    /// Whether every ref of a push is where the push put it.
+    applied: bool,
     /// On a line that lifts a block, which must be believed before the vault has signed it.
     seal: Digest,
     verdict: Verdict,

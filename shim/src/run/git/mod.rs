@@ -1,6 +1,7 @@
 //! git's smart HTTP, as calls to the front. Remotes over SSH are rewritten to it too.
 
 mod config;
+mod push;
 
 pub use config::point_at_run;
 
@@ -8,22 +9,20 @@ use super::Run;
 use super::answer::{self, Exchange, Response};
 use super::api;
 use crate::envelope::Outcome;
-use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Method, StatusCode, request::Parts};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
-use protocol::messages::agent::{Answer, Call};
-use protocol::outcome::{CHUNK, State, WINDOW};
+use protocol::KIB;
+use protocol::outcome::State;
 use protocol::pktline::{self, Commands, FLUSH};
 use protocol::refusal::{Code, Refusal};
 use protocol::request::{GitAction, GitRequest, Request};
 use protocol::text::{Inert, clip};
-use protocol::{KIB, MIB};
+use push::{data, read_commands, send_pack};
 
 /// Marks a request as git's, and names its credential.
 pub const HEADER: &str = "postern-git";
-const COMMANDS_LIMIT: usize = 16 * MIB;
 const FETCH_RESULT: &str = "application/x-git-upload-pack-result";
 const PUSH_RESULT: &str = "application/x-git-receive-pack-result";
 
@@ -112,7 +111,7 @@ impl Step<'_> {
                 let (updates, features) = (commands.updates.clone(), commands.features.clone());
                 let pushed = async {
                     let mut exchange = self.start(GitAction::Push { updates, features }).await?;
-                    send_pack(&mut exchange, start, &mut body).await?;
+                    send_pack(&mut exchange, &start, &mut body).await?;
                     Ok(exchange)
                 };
                 (commands, pushed.await)
@@ -147,75 +146,6 @@ async fn response(exchange: Exchange) -> Result<Response, Problem> {
         );
     }
     Err(Problem { words: clip(&words, 4 * KIB), had_no_effect: !status.is_server_error() })
-}
-
-/// `None` at the end of the body.
-async fn data(body: &mut Incoming) -> Result<Option<Bytes>, Refusal> {
-    let frame = body
-        .frame()
-        .await
-        .transpose()
-        .map_err(|_| Code::InvalidRequest.because("The push was cut short."))?;
-    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
-}
-
-/// The commands, and the start of the pack. A small push is read to its end, because only then can
-/// hyper notice a git that leaves while its card waits.
-async fn read_commands(body: &mut Incoming) -> Result<(Commands, Bytes), Refusal> {
-    let malformed = || {
-        Code::InvalidRequest
-            .because("The push is signed, too long or malformed. Push without --signed.")
-    };
-    let (mut held, mut wanted) = (Vec::new(), 2 * MIB);
-    loop {
-        while held.len() < wanted
-            && let Some(more) = data(body).await?
-        {
-            held.extend_from_slice(&more);
-        }
-        match pktline::read_commands(&held).map_err(|_| malformed())? {
-            Some((commands, _))
-                if commands.features.iter().any(|feature| feature == "push-options") =>
-            {
-                return Err(
-                    Code::NotAllowed.because("A card cannot show push options. Push without -o.")
-                );
-            }
-            Some((commands, pack)) => return Ok((commands, Bytes::copy_from_slice(pack))),
-            None if held.len() < wanted || wanted >= COMMANDS_LIMIT => return Err(malformed()),
-            None => wanted *= 2,
-        }
-    }
-}
-
-/// Once the push has begun, sends the pack as fast as it is taken. Stops early if the push ends.
-async fn send_pack(
-    exchange: &mut Exchange,
-    mut rest: Bytes,
-    body: &mut Incoming,
-) -> Result<(), Refusal> {
-    let mut room = None;
-    loop {
-        while room.is_none_or(|room| room < CHUNK) {
-            match exchange.pending.next().await {
-                Some(Answer::Took(bytes)) => room = Some(room.unwrap_or(WINDOW) + bytes),
-                Some(answer) => exchange.held.push_back(answer),
-                None => return Ok(()),
-            }
-        }
-        while rest.is_empty()
-            && let Some(more) = data(body).await?
-        {
-            rest = more;
-        }
-        let part = rest.split_to(rest.len().min(CHUNK));
-        let length = part.len();
-        exchange.pending.session.tell(Call::Input(exchange.pending.sequence, part));
-        if length == 0 {
-            return Ok(());
-        }
-        room = room.map(|room| room - length);
-    }
 }
 
 impl Problem {
