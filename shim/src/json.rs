@@ -85,7 +85,8 @@ pub fn compact(text: &str) -> Option<Verbatim<'_>> {
     (deepest <= DEPTH_LIMIT).then(|| Verbatim(kept.into()))
 }
 
-/// Counts brackets a block at a time, those in strings too.
+/// A guess: it counts brackets a block at a time, those in strings too. A server that misleads it
+/// gains only that a client cannot parse this one answer.
 fn looks_shallow(json: &[u8]) -> bool {
     let mut depth = 0;
     json.chunks(128).all(|block| {
@@ -140,7 +141,7 @@ mod tests {
     }
 
     #[test]
-    fn a_large_document_has_the_depth_limit_of_a_small_one() {
+    fn plain_nesting_meets_the_same_limit_in_a_large_document() {
         let nested = |depth| {
             format!("{}\"{}\"{}", "[".repeat(depth), "x".repeat(protocol::MIB), "]".repeat(depth))
         };

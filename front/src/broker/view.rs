@@ -133,6 +133,19 @@ fn share(mut budget: usize, mut pages: [Page; 4]) -> [Page; 4] {
     for (page, left) in by_length.into_iter().zip((1..=4).rev()) {
         page.bytes.truncate(budget / left);
         budget -= page.bytes.len();
+        // Or a client that does not read would keep the whole result alive through its part.
+        if page.bytes.len() < page.total {
+            page.bytes = Bytes::copy_from_slice(&page.bytes);
+        }
     }
     pages
+}
+
+#[test]
+fn a_page_does_not_hold_the_rest_of_its_result() {
+    let all = Bytes::from(vec![7; 1000]);
+    let page = |offset| Page { offset, bytes: all.slice(offset..), total: all.len() };
+    let pages = share(400, [0, 500, 990, 1000].map(page));
+    assert_eq!(pages.each_ref().map(|page| page.bytes.len()), [195, 195, 10, 0]);
+    assert!(all.is_unique());
 }
