@@ -7,7 +7,7 @@ use kit::direct::{Signing, connect};
 use kit::{Agent, Broker, CANARY, Nginx, Response, Server, Value, eventually, json};
 use protocol::wire::{Door, Hello};
 use std::os::unix::fs::PermissionsExt;
-use std::{env, fs};
+use std::{env, fs, time::Duration};
 
 const MIB: usize = 1 << 20;
 
@@ -141,7 +141,10 @@ fn a_front_or_vault_without_descriptors_refuses_new_callers_and_keeps_its_sessio
         let crowd = Vec::from_iter((0..60).map(|_| connect(&broker, &Hello::new(door))));
         assert!(crowd.iter().any(Result::is_err));
         assert_eq!(agent.get("api.read", "/a")["state"], "completed", "{role}");
+        // Long enough for a checkpoint to be tried.
+        std::thread::sleep(Duration::from_secs(3));
         drop(crowd);
+        eventually("a checkpoint", || broker.journal().last().unwrap()["event"] == "checkpoint");
         eventually("room for a caller", || broker.cli(&["status"]).code == 0);
         assert_eq!(broker.pid_of(role), pid);
     }

@@ -63,8 +63,10 @@ pub async fn keep_signed(front: Arc<Front>) {
     while written.changed().await.is_ok() {
         sleep(SIGN_AFTER).await;
         written.mark_unchanged();
-        // It fails while the vault is locked, and unlocking writes a line.
-        checkpoint(&front).await.ok();
+        // A locked vault needs no second try: unlocking writes a line.
+        while checkpoint(&front).await.is_err() && front.with(|state| state.may_note) {
+            sleep(RETRY_AFTER).await;
+        }
     }
 }
 
