@@ -2,13 +2,15 @@
 //! supervisor, and never from files or the environment.
 
 use protocol::executor::Links;
+use protocol::lock;
 use protocol::refusal::{Code, Refusal};
 use protocol::rules::{Credential, Service};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use rustls::{ClientConfig, RootCertStore};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{error::Error, net::SocketAddr, sync::Arc, time::Duration};
+use std::sync::{Arc, Mutex};
+use std::{error::Error, net::SocketAddr, time::Duration};
 use tokio::sync::OnceCell;
 
 type Fault = Box<dyn Error + Send + Sync>;
@@ -20,7 +22,7 @@ struct Inner {
     credential: Credential,
     links: Links,
     /// One for each [`Lane`].
-    built: [OnceCell<reqwest::Client>; 2],
+    built: [Mutex<Arc<OnceCell<reqwest::Client>>>; 2],
     /// The server has said that it speaks nothing but HTTP/2.
     http2_only: AtomicBool,
 }
@@ -44,10 +46,15 @@ impl Client {
         self.0.http2_only.store(true, Relaxed);
     }
 
-    pub async fn get(&self, lane: Lane) -> Result<&reqwest::Client, Refusal> {
+    /// After a wait in vain, later calls get new connections: HTTP/2 would go on sharing a dead one.
+    pub fn distrust(&self) {
+        *lock(&self.0.built[Lane::Shared as usize]) = Arc::default();
+    }
+
+    pub async fn get(&self, lane: Lane) -> Result<reqwest::Client, Refusal> {
         let lane = if self.0.http2_only.load(Relaxed) { Lane::Shared } else { lane };
-        let built = self.0.built[lane as usize].get_or_try_init(|| Box::pin(self.build(lane)));
-        built.await.map_err(|fault| {
+        let built = lock(&self.0.built[lane as usize]).clone();
+        built.get_or_try_init(|| Box::pin(self.build(lane))).await.cloned().map_err(|fault| {
             Code::TlsError.because(format!(
                 "TLS could not be set up: {fault}. The owner can check the credential's `ca_file`."
             ))

@@ -127,14 +127,14 @@ pub async fn exchange(
     timer: &mut Timer,
 ) -> Result<reqwest::Response, Failure> {
     let Message { method, url, headers, body, rest, lane } = message;
-    let client = timer.within(client.get(lane)).await??;
+    let sender = timer.within(client.get(lane)).await??;
     let seen = Arc::new(Seen::default());
     let mut request = reqwest::Request::new(method, url);
     *request.headers_mut() = headers;
     *request.body_mut() =
         Some(reqwest::Body::wrap(Watched { body, rest: rest.map(Into::into), seen: seen.clone() }));
     // Once this is dropped, hyper starts on no request that is still in its queue.
-    let mut response = pin!(client.execute(request));
+    let mut response = pin!(sender.execute(request));
     loop {
         let outcome = timer
             .within(async {
@@ -150,7 +150,10 @@ pub async fn exchange(
             Ok(Some(response)) => response.map_err(|error| Failure::of(&error, started, secrets)),
             // An upload that moves is not silence.
             Ok(None) => continue,
-            Err(refusal) => Err(Failure::after(started, refusal)),
+            Err(refusal) => {
+                client.distrust();
+                Err(Failure::after(started, refusal))
+            }
         };
     }
 }

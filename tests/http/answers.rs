@@ -146,6 +146,15 @@ fn a_get_that_meets_a_closing_connection_is_sent_again_and_no_other_read_is() {
 }
 
 #[test]
+fn an_http_2_connection_that_has_gone_silent_gets_no_more_calls() {
+    let server = crate::http_2_server(|preface| preface.connection > 0);
+    let (_broker, mut agent) =
+        granted(&(server.credential("api") + &reader("brief", "fields = 'all'\ntimeout = '2s'")));
+    assert_eq!(agent.get("api.brief", "/x")["error"]["code"], "timeout");
+    assert_eq!(result(agent.get("api.brief", "/x"))["text"], "ok");
+}
+
+#[test]
 fn http_2_serves_many_reads_at_once_across_the_end_of_a_connection() {
     let nginx = Nginx::start("keepalive_requests 20;");
     nginx.file("big.txt", vec![b'-'; MIB]);

@@ -10,7 +10,7 @@ mod streams;
 mod writes;
 
 use async_compression::tokio::bufread::{BrotliEncoder, GzipEncoder, ZlibEncoder, ZstdEncoder};
-use kit::{Agent, Broker, CANARY, Value, json};
+use kit::{Agent, Broker, CANARY, Certificate, Response, Server, Value, json};
 use tokio::io::AsyncReadExt;
 
 /// A broker with these rules and the canary, and an agent that is granted them.
@@ -42,6 +42,28 @@ fn ends(envelope: &Value, state: &str, code: &str, message: &str) {
     let error = &envelope["error"];
     assert!(envelope["state"] == state && error["code"] == code, "{envelope}");
     assert!(error["message"].as_str().unwrap().contains(message), "{envelope}");
+}
+
+/// Speaks HTTP/2 alone, and answers a connection's first request if `answers` says so.
+fn http_2_server(answers: fn(&kit::Request) -> bool) -> Server {
+    // The kit takes the first line of the preface for a request.
+    Server::new(Some(Certificate::loopback().speaking_only("h2")), move |preface| {
+        if !answers(preface) {
+            return Response::stall();
+        }
+        Response::raw(|wire| {
+            wire.receive("SM\r\n\r\n".len())?;
+            wire.send(b"\0\0\0\x04\0\0\0\0\0")?;
+            while let [_, high, low, kind, ..] = wire.receive(9)?[..]
+                && kind != 1
+            {
+                wire.receive(u16::from_be_bytes([high, low]).into())?;
+            }
+            // HEADERS with status 200, then DATA, on stream 1.
+            wire.send(b"\0\0\x01\x01\x04\0\0\0\x01\x88\0\0\x02\0\x01\0\0\0\x01ok")?;
+            wire.stall()
+        })
+    })
 }
 
 fn compressed(coding: &str, bytes: &[u8]) -> Vec<u8> {

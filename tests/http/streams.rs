@@ -1,7 +1,7 @@
 //! Answers that are streamed, under `postern run`.
 
 use crate::reader;
-use kit::{Broker, CANARY, Certificate, MARKER, Process, Response, Server, contains};
+use kit::{Broker, CANARY, MARKER, Process, Response, Server, contains};
 use std::{fs, iter, time::Duration};
 
 /// Runs `script` with the credential, and gives a way to read the files that it wrote.
@@ -39,21 +39,7 @@ fn a_stream_keeps_its_bytes_and_its_length_but_not_an_echo() {
 
 #[test]
 fn a_download_comes_from_a_server_that_speaks_only_http_2() {
-    // The kit takes the first line of HTTP/2's preface for a request.
-    let server = Server::new(Some(Certificate::loopback().speaking_only("h2")), |_| {
-        Response::raw(|wire| {
-            wire.receive("SM\r\n\r\n".len())?;
-            wire.send(b"\0\0\0\x04\0\0\0\0\0")?;
-            while let [_, high, low, kind, ..] = wire.receive(9)?[..]
-                && kind != 1
-            {
-                wire.receive(u16::from_be_bytes([high, low]).into())?;
-            }
-            // HEADERS with status 200, then DATA, on stream 1.
-            wire.send(b"\0\0\x01\x01\x04\0\0\0\x01\x88\0\0\x02\0\x01\0\0\0\x01ok")?;
-            wire.stall()
-        })
-    });
+    let server = crate::http_2_server(|_| true);
     assert_eq!(inside(&server.credential("api"), "get file")("file"), b"ok");
 }
 
