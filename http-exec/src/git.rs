@@ -57,9 +57,7 @@ impl Http {
         let Reply { response, secrets, .. } =
             reply.filter(|it| it.response.status().is_success())?;
         let mut body = Body::open(response, &secrets, timer).await;
-        let advertisement = body.collect(KEPT_LIMIT, timer).await;
-        // A ref that is missing from part of the list would look deleted.
-        let lines = body.cut.is_none().then(|| pktline::pushed_refs(&advertisement, updates))?;
+        let lines = pktline::pushed_refs(&body.collect(KEPT_LIMIT, timer).await, updates)?;
         let mut tail = Tail::default();
         Out::head(sink, StatusCode::OK.as_u16(), Vec::new());
         Out::chunk(sink, secrets.text(&lines, &mut tail.redactions).into()).await.ok()?;

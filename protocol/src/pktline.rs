@@ -104,20 +104,27 @@ pub fn read_commands(mut bytes: &[u8]) -> Result<Option<(Commands, &[u8])>, Malf
     Ok(None)
 }
 
-/// The lines of an advertisement that name a ref of this push: a commit and the name.
-pub fn pushed_refs(mut advertisement: &[u8], updates: &[RefUpdate]) -> String {
+/// The lines of an advertisement that name a ref of this push: a commit and the name. Absent unless
+/// the list is whole, since a ref that is missing from part of it would look deleted.
+pub fn pushed_refs(mut advertisement: &[u8], updates: &[RefUpdate]) -> Option<String> {
     let pushed = HashSet::<_>::from_iter(updates.iter().map(|update| update.name.as_str()));
-    let mut lines = String::new();
-    while let Ok(Some((packet, rest))) = read(advertisement) {
+    let (mut lines, mut begun) = (String::new(), false);
+    loop {
+        let (packet, rest) = read(advertisement).ok()??;
         advertisement = rest;
-        let Packet::Data(line) = packet else { continue };
-        let line = String::from_utf8_lossy(line);
+        let line = match packet {
+            Packet::Flush if begun => return Some(lines),
+            Packet::Data(line) if line.starts_with(b"ERR ") => return None,
+            Packet::Data(line) => String::from_utf8_lossy(line),
+            _ => continue,
+        };
+        // The features follow the first ref, also in an empty repository.
+        begun |= line.contains('\0');
         let line = line.split(['\0', '\n']).next().unwrap_or_default();
         if line.split_once(' ').is_some_and(|(_, name)| pushed.contains(name)) {
             lines.extend([line, "\n"]);
         }
     }
-    lines
 }
 
 /// Whether these [`pushed_refs`] show each ref at its new commit, or gone if it was deleted.
@@ -133,6 +140,23 @@ pub fn are_applied(updates: &[RefUpdate], refs: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_whole_advertisement_says_where_refs_stand() {
+        let (old, new) = ("1".repeat(40), "0".repeat(40));
+        let line = format!("{old} refs/heads/old\n");
+        let deletion = [RefUpdate { old: old.clone(), new, name: "refs/heads/old".into() }];
+        let mut list = b"001f# service=git-receive-pack\n0000".to_vec();
+        write(format!("{old} refs/heads/main\0atomic\n").as_bytes(), &mut list);
+        let failed = [&list[..], b"0008ERR 0000"].concat();
+        write(line.as_bytes(), &mut list);
+        list.extend(FLUSH);
+        assert_eq!(pushed_refs(&list, &deletion), Some(line));
+        let parts = (0..list.len()).map(|end| &list[..end]);
+        for other in parts.chain([&failed[..], b"<html>Sign in</html>"]) {
+            assert_eq!(pushed_refs(other, &deletion), None);
+        }
+    }
 
     #[test]
     fn commands_read_back_as_written_but_for_features_that_take_more_input() {

@@ -82,7 +82,9 @@ impl Host {
                 Greeting::Refused(words) => return Ok(self.say(403, words, sink).await),
             };
             while process.next().await.is_ok() {}
-            Ok(self.say(200, pktline::pushed_refs(&advertisement, updates), sink).await)
+            Ok(self
+                .say(200, pktline::pushed_refs(&advertisement, updates).ok_or_else(lost)?, sink)
+                .await)
         };
         Some(listed.await)
     }
