@@ -31,6 +31,8 @@ pub struct Pool {
     pub login: Login,
     connections: Mutex<Vec<Arc<Connection>>>,
     spares: Mutex<VecDeque<Lease>>,
+    /// Spares that have been asked for and have not come.
+    coming: AtomicUsize,
     /// Jobs queue for it in order. Only the first dials or waits for room.
     dialer: tokio::sync::Mutex<Dialer>,
     freed: Arc<Notify>,
@@ -70,8 +72,8 @@ pub enum Purpose {
 
 impl Pool {
     pub fn new(login: Login) -> Arc<Self> {
-        let (connections, spares, dialer, freed) = Default::default();
-        Arc::new(Self { login, connections, spares, dialer, freed })
+        let (connections, spares, coming, dialer, freed) = Default::default();
+        Arc::new(Self { login, connections, spares, coming, dialer, freed })
     }
 
     pub async fn lease(self: &Arc<Self>, purpose: Purpose) -> Result<Lease, Refusal> {
@@ -185,16 +187,18 @@ impl Pool {
     /// A command has started there. Only now are spares opened, or the server would see to them first.
     pub fn started(self: &Arc<Self>, slot: &Slot) {
         *lock(&slot.0.heard) = Some(Moment::now());
-        let left = lock(&self.spares).len();
+        let left = lock(&self.spares).len() + self.coming.load(Relaxed);
         if left > 1 || self.dialer.try_lock().is_err() {
             return;
         }
         for slot in (left..SPARES).map_while(|_| self.free_slot()) {
             let pool = self.clone();
+            pool.coming.fetch_add(1, Relaxed);
             tokio::spawn(async move {
                 if let Ok(Opened::Channel(lease)) = pool.ask(slot).await {
                     pool.keep(lease);
                 }
+                pool.coming.fetch_sub(1, Relaxed);
             });
         }
     }
@@ -237,6 +241,10 @@ impl Pool {
     /// Gives the spare back if it is still good.
     async fn check(&self, mut lease: Lease, trusted: bool) -> Option<Lease> {
         let listed = self.live().iter().any(|one| Arc::ptr_eq(one, &lease.slot.0));
+        if !listed {
+            // With its other spares, or each would cost this job an attempt.
+            self.retire(&lease.slot.0);
+        }
         if !listed || !(trusted || self.answers(&lease.slot.0).await) {
             return None;
         }

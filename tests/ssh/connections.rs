@@ -216,3 +216,18 @@ fn a_connection_lost_during_the_login_is_not_called_a_refused_key() {
     holders(&server).into_iter().chain([looking_for_keys]).for_each(kill);
     assert!(error(&agent.finish(asked), "failed", "unreachable").contains("connection broke"));
 }
+
+#[test]
+fn the_spares_of_lost_connections_do_not_fail_the_next_command() {
+    let server = Sshd::start("");
+    let (_broker, mut agent) = granted(&server, &[&sh("slow", "read", "sleep 2", "")]);
+    for (capability, count) in [("slow", 60), ("hello", 12)] {
+        let burst =
+            Vec::from_iter((0..count).map(|_| agent.start("ssh_command", call(capability))));
+        assert!(burst.into_iter().all(|asked| agent.finish(asked)["state"] == "completed"));
+    }
+    let lost = holders(&server);
+    lost.iter().copied().for_each(kill);
+    eventually("the connections to end", || !lost.iter().copied().any(kit::alive));
+    assert_eq!(stdout(&run(&mut agent, "hello", json!({}))), "hello\n");
+}
