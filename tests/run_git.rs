@@ -370,3 +370,23 @@ fn gh_finds_its_repository_in_a_clone_whose_remote_goes_through_the_run() {
     shell.attended("cd work; head -c 3000000 /dev/urandom >big; git add big; git commit -qm big; git push origin HEAD:agent/x").0.ok();
     assert!(trap.requests().is_empty());
 }
+
+#[test]
+fn a_push_needs_no_room_for_its_pack() {
+    let (forge, full) = (Forge::start("forge", "", |_| None), Scratch::new());
+    let broker = &forge.broker;
+    let shell = broker.shell_by(broker.command().env("TMPDIR", full.path()), &["forge"]);
+    let grow = "cd work; head -c 9000000 /dev/urandom >big; git add big; git commit -qm big";
+    shell.sh(&format!("git clone -q {} work; {grow}; chmod 500 $TMPDIR", forge.url("app"))).ok();
+    let pushing = shell.start("cd work; git push -q origin HEAD:agent/x && git rev-parse HEAD");
+    let card = broker.wait_for_card("operation");
+    // Long enough for git to send more than is kept in memory.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    broker.approve(&card);
+    let pushed = pushing.finish();
+    shell.sh("chmod 700 $TMPDIR").ok();
+    assert_eq!(
+        pushed.ok().stdout,
+        there(forge.root.path(), "git -C org/app.git rev-parse agent/x")
+    );
+}

@@ -111,7 +111,7 @@ impl Step<'_> {
                 let (updates, features) = (commands.updates.clone(), commands.features.clone());
                 let pushed = async {
                     let mut exchange = self.start(GitAction::Push { updates, features }).await?;
-                    send_pack(&mut exchange, &start, &mut body).await?;
+                    send_pack(&mut exchange, start, &mut body).await?;
                     Ok(exchange)
                 };
                 (commands, pushed.await)

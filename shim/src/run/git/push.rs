@@ -1,7 +1,7 @@
 //! The body of a push: its commands, and its pack on the way to the front.
 
 use crate::run::answer::Exchange;
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use protocol::MIB;
@@ -12,6 +12,7 @@ use protocol::refusal::{Code, Refusal};
 use std::io::{self, Read, Seek, Write};
 
 const COMMANDS_LIMIT: usize = 16 * MIB;
+const ASIDE_LIMIT: usize = 256 * MIB;
 
 /// `None` at the end of the body.
 pub async fn data(body: &mut Incoming) -> Result<Option<Bytes>, Refusal> {
@@ -29,7 +30,7 @@ pub async fn read_commands(body: &mut Incoming) -> Result<(Commands, Bytes), Ref
         Code::InvalidRequest
             .because("The push is signed, too long or malformed. Push without --signed.")
     };
-    let (mut held, mut wanted) = (Vec::new(), CHUNK);
+    let (mut held, mut wanted) = (Vec::new(), MIB / 4);
     loop {
         while held.len() < wanted
             && let Some(more) = data(body).await?
@@ -53,38 +54,38 @@ pub async fn read_commands(body: &mut Incoming) -> Result<(Commands, Bytes), Ref
 
 /// Once the push has begun, sends the pack as fast as it is taken. Stops early if the push ends.
 ///
-/// Until then, what git sends is set aside in a nameless file: a git that leaves while its card waits
-/// is noticed only behind its last byte.
+/// Until then, what git sends is set aside in a nameless file while there is room: a git that leaves
+/// while its card waits is noticed only behind its last byte.
 pub async fn send_pack(
     exchange: &mut Exchange,
-    start: &[u8],
+    mut rest: Bytes,
     body: &mut Incoming,
 ) -> Result<(), Refusal> {
-    let mut aside = tempfile::spooled_tempfile(2 * MIB);
-    aside.write_all(start).map_err(no_room)?;
-    let (mut room, mut rest, mut coming) = (None, Bytes::new(), true);
+    let (mut file, mut length) = (tempfile::spooled_tempfile(2 * MIB), 0);
+    // What follows the file's content. There is one as soon as no more is set aside.
+    let mut after = None;
+    let mut room = loop {
+        tokio::select! {
+            took = took(exchange) => match took {
+                Some(bytes) => break WINDOW + bytes,
+                None => return Ok(()),
+            },
+            more = data(body), if after.is_none() => match more? {
+                Some(more) if length < ASIDE_LIMIT && file.write_all(&more).is_ok() => length += more.len(),
+                more => after = Some(more.unwrap_or_default()),
+            },
+        }
+    };
+    file.rewind().map_err(unreadable)?;
+    let mut aside = file.take(length as u64).chain(after.unwrap_or_default().reader());
     loop {
-        while room.is_none_or(|room| room < CHUNK) {
-            tokio::select! {
-                answer = exchange.pending.next() => match answer {
-                    Some(Answer::Took(bytes)) => {
-                        if room.is_none() {
-                            aside.rewind().map_err(no_room)?;
-                        }
-                        room = Some(room.unwrap_or(WINDOW) + bytes);
-                    }
-                    Some(answer) => exchange.held.push_back(answer),
-                    None => return Ok(()),
-                },
-                more = data(body), if coming && room.is_none() => match more? {
-                    Some(more) => aside.write_all(&more).map_err(no_room)?,
-                    None => coming = false,
-                },
-            }
+        while room < CHUNK {
+            let Some(bytes) = took(exchange).await else { return Ok(()) };
+            room += bytes;
         }
         if rest.is_empty() {
             let mut earlier = Vec::new();
-            (&mut aside).take(CHUNK as u64).read_to_end(&mut earlier).map_err(no_room)?;
+            (&mut aside).take(CHUNK as u64).read_to_end(&mut earlier).map_err(unreadable)?;
             rest = earlier.into();
         }
         while rest.is_empty()
@@ -98,13 +99,23 @@ pub async fn send_pack(
         if length == 0 {
             return Ok(());
         }
-        room = room.map(|room| room - length);
+        room -= length;
     }
 }
 
-fn no_room(error: io::Error) -> Refusal {
-    Code::TooLarge.because(format!(
-        "The pack could not be set aside while its card waits: {}. Point TMPDIR at a folder with room.",
+/// How much more the executor has taken, or `None` if the push has ended.
+async fn took(exchange: &mut Exchange) -> Option<usize> {
+    loop {
+        match exchange.pending.next().await? {
+            Answer::Took(bytes) => return Some(bytes),
+            answer => exchange.held.push_back(answer),
+        }
+    }
+}
+
+fn unreadable(error: io::Error) -> Refusal {
+    Code::Unavailable.because(format!(
+        "The pack could not be read back from TMPDIR: {}. Point TMPDIR at another folder.",
         error.kind()
     ))
 }
