@@ -1,6 +1,6 @@
 //! JSON handled as text, so that numbers and the order of keys stay exactly as they were written.
 
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde::{Serialize, Serializer};
 use serde_json::{ser::Formatter, value::RawValue};
 use std::{borrow::Cow, fmt, io};
@@ -66,8 +66,8 @@ pub fn write(value: &impl Serialize, size: usize) -> Option<String> {
 
 /// `text` without the space between its tokens, if it is JSON that a client could parse.
 pub fn compact(text: &str) -> Option<Verbatim<'_>> {
-    let json: &RawValue = serde_json::from_str(text).ok()?;
-    let bytes = json.get().as_bytes();
+    serde_json::from_str::<IgnoredAny>(text).ok()?;
+    let bytes = text.as_bytes().trim_ascii();
     // These searches cost far less than a walk, and most large bodies are compact already.
     if bytes.len() > 256 * protocol::KIB
         && memchr::memchr3(b'\n', b'\r', b'\t', bytes).is_none()
