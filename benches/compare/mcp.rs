@@ -33,7 +33,7 @@ pub fn run() {
     }
 
     let pauses =
-        [("back to back", 0, full_or_quick(2000, 5)), ("200 ms apart", 200, full_or_quick(9, 1))];
+        [("back to back", 0, full_or_quick(500, 5)), ("200 ms apart", 200, full_or_quick(9, 1))];
     for (pace, pause, count) in pauses {
         let paced = |call: &mut dyn FnMut() -> f64| {
             p50(count, || {
@@ -52,7 +52,7 @@ pub fn run() {
         );
     }
 
-    let count = full_or_quick(8000, 32);
+    let count = full_or_quick(2000, 32);
     compare(
         "1 KiB read, 16 at once",
         PerSecond,
@@ -65,7 +65,7 @@ pub fn run() {
 
     let large = document(MIB);
     nginx.file("large", &large);
-    let (value, count) = (parse(&large), full_or_quick(25, 1));
+    let (value, count) = (parse(&large), full_or_quick(10, 1));
     let (our_call, their_call) = (Call::read("/large", &value), peer_call("large", &value));
     compare(
         "1 MiB of JSON",

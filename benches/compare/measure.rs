@@ -49,14 +49,15 @@ pub fn row(work: &str, unit: Unit, ours: f64, peer: Option<(&str, f64)>) {
 pub type Round<'a> = &'a mut dyn FnMut() -> f64;
 
 /// Prints the median round of Postern beside that of each peer. All take turns, in an order that
-/// rotates, so that a noisy minute costs each the same. The first round only warms up.
+/// rotates, so that a noisy second costs each the same. The first round only warms up.
 pub fn compare<'a>(work: &str, unit: Unit, ours: Round<'a>, peers: Vec<(&'a str, Round<'a>)>) {
     if env::var("POSTERN_BENCH_ONLY").is_ok_and(|words| !work.contains(&words)) {
         return;
     }
     let mut all: Vec<_> =
         [("", ours)].into_iter().chain(peers).map(|(n, r)| (n, r, vec![])).collect();
-    for round in 0..full_or_quick(10, 2) {
+    let (start, (rounds, seconds)) = (Instant::now(), full_or_quick((10, 30), (2, 0)));
+    for round in (0..).take_while(|round| *round < rounds || start.elapsed().as_secs() < seconds) {
         for turn in 0..all.len() {
             let next = (round + turn) % all.len();
             let (_, measure, figures) = &mut all[next];

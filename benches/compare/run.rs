@@ -66,7 +66,7 @@ pub fn inside(setting: &Value) {
     let through = |credential: &str| Client::new(&format!("{url}/{credential}"), &token, None);
     let (mut ours, mut nono, mut direct) = (through("api"), client("nono"), client("nginx"));
 
-    let (small, count) = (document(1024), full_or_quick(2000, 5));
+    let (small, count) = (document(1024), full_or_quick(500, 5));
     compare(
         "1 KiB read",
         Seconds,
@@ -76,7 +76,7 @@ pub fn inside(setting: &Value) {
             (DIRECT, &mut || p50(count, || direct.once("/small", &small))),
         ],
     );
-    let rate = |client: &Client| client.rate("/small", &small, 2 * count);
+    let rate = |client: &Client| client.rate("/small", &small, 4 * count);
     compare(
         "1 KiB read, 16 at once",
         PerSecond,

@@ -45,8 +45,8 @@ pub fn run() {
     let large: String = lines.collect();
     let cat = format!("cat {}", sshd.file("large", &large));
     let works = [
-        ("One command", "box.echo", "echo pong", "pong\n", full_or_quick(200, 3)),
-        ("1 MiB of output", "box.cat", &cat, &large, full_or_quick(20, 1)),
+        ("One command", "box.echo", "echo pong", "pong\n", full_or_quick(40, 3)),
+        ("1 MiB of output", "box.cat", &cat, &large, full_or_quick(10, 1)),
     ];
     for (work, capability, command, output, count) in works {
         let (our_call, their_call) = (our_call(capability, output), peer_call(command, output));
@@ -60,7 +60,7 @@ pub fn run() {
             ],
         );
     }
-    let count = full_or_quick(800, 32);
+    let count = full_or_quick(320, 32);
     compare(
         "16 commands at once",
         PerSecond,
