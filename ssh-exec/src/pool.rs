@@ -17,9 +17,8 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 const CONNECTIONS: usize = 8;
-/// Channels opened ahead, which save a command one round trip. They are replaced only when the last
-/// is left, so that most commands have the server to themselves.
-const SPARES: usize = 7;
+/// Channels opened ahead, which save a command one round trip.
+const SPARES: usize = 3;
 /// For this long, the server's last answer shows well enough for a read that its connection lives.
 const RECENT: Duration = Duration::from_secs(5);
 /// A connection that takes longer over a trivial request gets no more work.
@@ -48,7 +47,7 @@ struct Dialer {
 /// It closes when the pool and its last job have let go of it.
 pub struct Connection {
     pub handle: Handle,
-    /// When it last opened a session or started a command.
+    /// When it last opened a session.
     heard: Mutex<Option<Moment>>,
     used: AtomicUsize,
     room: AtomicUsize,
@@ -184,11 +183,10 @@ impl Pool {
         opened.await.map_err(|_| lost())?
     }
 
-    /// A command has started there. Only now are spares opened, or the server would see to them first.
-    pub fn started(self: &Arc<Self>, slot: &Slot) {
-        *lock(&slot.0.heard) = Some(Moment::now());
+    /// For when a command has ended. Any earlier, the server would see to the spares first.
+    pub fn open_ahead(self: &Arc<Self>) {
         let left = lock(&self.spares).len() + self.coming.load(Relaxed);
-        if left > 1 || self.dialer.try_lock().is_err() {
+        if self.dialer.try_lock().is_err() {
             return;
         }
         for slot in (left..SPARES).map_while(|_| self.free_slot()) {

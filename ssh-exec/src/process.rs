@@ -123,9 +123,6 @@ impl Process {
                     self.exit = Some(Exit::Signal(signal(signal_name)));
                 }
                 Some(ChannelMsg::Eof) => self.output_ended = true,
-                Some(ChannelMsg::Success) => {
-                    self.slot.iter().for_each(|slot| self.pool.started(slot))
-                }
                 Some(ChannelMsg::Failure) => {
                     return Err(End::Refused(Code::NotAllowed.because(
                         "The server refused to run the command. The owner can check what this \
@@ -160,6 +157,7 @@ impl Process {
 
     fn ended(&mut self, whole: bool) -> End {
         self.slot = None;
+        self.pool.open_ahead();
         match self.halted.take() {
             Some(cause) => End::Cut(cause),
             None if whole && self.exit.is_some() => End::Exited,
