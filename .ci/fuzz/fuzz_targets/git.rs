@@ -1,7 +1,7 @@
 //! The commands that an executor writes are the ones that were checked, and nothing follows them.
 #![no_main]
 
-use protocol::pktline::{Commands, read_commands, write_commands};
+use protocol::pktline::{Commands, pushed_refs, read_commands, write_commands};
 use protocol::request::{GitAction, GitRequest, Request};
 use protocol::rules::Credential;
 use std::sync::LazyLock;
@@ -15,6 +15,10 @@ static RULES: LazyLock<Credential> = LazyLock::new(|| {
 
 fn check(bytes: &[u8]) {
     let Ok(Some((Commands { updates, features }, _))) = read_commands(bytes) else { return };
+    // A server's list of refs is read back only for the refs that were pushed.
+    for line in pushed_refs(bytes, &updates).unwrap_or_default().lines() {
+        assert!(updates.iter().any(|update| line.ends_with(update.name.trim_end_matches('\r'))));
+    }
     let action = GitAction::Push { updates: updates.clone(), features: features.clone() };
     let request = Request::Git(GitRequest { repository: "a/b".into(), version_2: false, action });
     if RULES.clear(&"push".parse().unwrap(), &request).is_ok() {
