@@ -17,6 +17,9 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 const CONNECTIONS: usize = 8;
+/// How long a job waits for a place before another login is made. A login costs about as much, and
+/// a server gets through short commands sooner on one connection than on several.
+const QUEUE: Duration = Duration::from_millis(100);
 /// Channels opened ahead, which save a command one round trip.
 const SPARES: usize = 3;
 /// For this long, the server's last answer shows well enough for a read that its connection lives.
@@ -126,17 +129,19 @@ impl Pool {
                 return Ok(found);
             }
             let live = self.live().len();
+            let patient = live > 0 && Moment::now() < arrived + QUEUE;
             match failed {
                 Some((when, refusal)) if arrived <= *when && live == 0 => {
                     return Err(refusal.clone());
                 }
                 // The server takes no more connections, so queue on those that there are.
                 Some((when, _)) if arrived <= *when => {}
-                _ if dialing.is_none() && live < CONNECTIONS => *dialing = Some(self.dial()),
-                _ => {}
+                _ if patient || dialing.is_some() || live >= CONNECTIONS => {}
+                _ => *dialing = Some(self.dial()),
             }
             tokio::select! {
                 () = self.freed.notified() => {}
+                () = (arrived + QUEUE).reached(), if patient => {}
                 Some(dialed) = async { Some(dialing.as_mut()?.await) } => {
                     *dialing = None;
                     match dialed.map_err(|_| lost())? {
