@@ -17,6 +17,10 @@ command = ["echo", "pong"]
 [capabilities.cat]
 effect = "read"
 command = ["cat", "{dir}/large"]
+
+[capabilities.foreign]
+effect = "read"
+command = ["cat", "{dir}/foreign"]
 "#;
 
 pub fn run() {
@@ -44,9 +48,13 @@ pub fn run() {
         .map(|n| format!("{n:06} a request was served in good time, and nothing was amiss.\n"));
     let large: String = lines.collect();
     let cat = format!("cat {}", sshd.file("large", &large));
+    let line = |n| format!("{n:06} 要求は時間内に処理されました。Запрос обслужен вовремя.\n");
+    let foreign: String = (0..MIB / line(0).len()).map(line).collect();
+    let cat_foreign = format!("cat {}", sshd.file("foreign", &foreign));
     let works = [
         ("One command", "box.echo", "echo pong", "pong\n", full_or_quick(40, 3)),
         ("1 MiB of output", "box.cat", &cat, &large, full_or_quick(10, 1)),
+        ("1 MiB that is not ASCII", "box.foreign", &cat_foreign, &foreign, full_or_quick(10, 1)),
     ];
     for (work, capability, command, output, count) in works {
         let (our_call, their_call) = (our_call(capability, output), peer_call(command, output));

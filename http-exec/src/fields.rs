@@ -15,7 +15,7 @@ pub fn project(body: &[u8], selection: &Selection) -> Result<Vec<u8>, Refusal> {
         ))
     };
     let not_json = || withheld("this capability passes only listed fields, and it is not JSON");
-    let text = str::from_utf8(body).map_err(|_| not_json())?;
+    let text = simdutf8::basic::from_utf8(body).map_err(|_| not_json())?;
     let mut json = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
     let mut out = Vec::new();
     let fits = Projection { selection, out: &mut out }.deserialize(&mut json);

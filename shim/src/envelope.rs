@@ -275,9 +275,9 @@ impl<'a> Body<'a> {
 
 /// `bytes` as text, less the start of a character where they were `cut` inside one.
 fn text_of(bytes: &[u8], cut: bool) -> Option<&str> {
-    let text = match str::from_utf8(bytes) {
+    let text = match simdutf8::compat::from_utf8(bytes) {
         Err(error) if cut && error.error_len().is_none() && error.valid_up_to() > 0 => {
-            bytes.utf8_chunks().next()?.valid()
+            simdutf8::basic::from_utf8(&bytes[..error.valid_up_to()]).ok()?
         }
         decoded => decoded.ok()?,
     };

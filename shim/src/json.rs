@@ -57,11 +57,25 @@ impl Formatter for BytesAsTheyAre {
     }
 }
 
+/// serde writes whole characters. Outside ASCII, std's check of a large text takes many times as long.
+struct Text(String);
+
+impl io::Write for Text {
+    fn write(&mut self, piece: &[u8]) -> io::Result<usize> {
+        self.0 += simdutf8::basic::from_utf8(piece).map_err(|_| io::ErrorKind::InvalidData)?;
+        Ok(piece.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// Compact JSON, for a value whose only bytes are [`Verbatim`]. `size` is a guess at its length.
 pub fn write(value: &impl Serialize, size: usize) -> Option<String> {
-    let mut json = Vec::with_capacity(size);
+    let mut json = Text(String::with_capacity(size));
     value.serialize(&mut serde_json::Serializer::with_formatter(&mut json, BytesAsTheyAre)).ok()?;
-    String::from_utf8(json).ok()
+    Some(json.0)
 }
 
 /// `text` without the space between its tokens, if it is JSON that a client could parse.
