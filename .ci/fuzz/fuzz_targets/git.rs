@@ -16,8 +16,8 @@ static RULES: LazyLock<Credential> = LazyLock::new(|| {
 fn check(bytes: &[u8]) {
     let Ok(Some((Commands { updates, features }, _))) = read_commands(bytes) else { return };
     // A server's list of refs is read back only for the refs that were pushed.
-    for line in pushed_refs(bytes, &updates).unwrap_or_default().lines() {
-        assert!(updates.iter().any(|update| line.ends_with(update.name.trim_end_matches('\r'))));
+    for line in pushed_refs(bytes, &updates).unwrap_or_default().split_terminator('\n') {
+        assert!(updates.iter().any(|update| line.ends_with(&*update.name)));
     }
     let action = GitAction::Push { updates: updates.clone(), features: features.clone() };
     let request = Request::Git(GitRequest { repository: "a/b".into(), version_2: false, action });
