@@ -46,7 +46,8 @@ impl Client {
         self.0.http2_only.store(true, Relaxed);
     }
 
-    /// After a wait in vain, later calls get new connections: HTTP/2 would go on sharing a dead one.
+    /// After a wait that timed out or was given up, later calls get new connections: HTTP/2 would go
+    /// on sharing a dead one.
     pub fn distrust(&self) {
         *lock(&self.0.built[Lane::Shared as usize]) = Arc::default();
     }
