@@ -216,7 +216,13 @@ impl Pool {
         let is_new = lock(&connection.heard).is_none();
         // The first channel also waits for the server to set up the user's session.
         let patience = if is_new { 6 * PATIENCE } else { PATIENCE };
-        match timeout(patience, connection.handle.channel_open_session()).await {
+        let open = || timeout(patience, connection.handle.channel_open_session());
+        let answer = match open().await {
+            // OpenSSH still counts a session whose closing it has read together with our request.
+            Ok(Err(russh::Error::ChannelOpenFailure(_))) => open().await,
+            answer => answer,
+        };
+        match answer {
             Ok(Ok(channel)) => {
                 *lock(&connection.heard) = Some(Moment::now());
                 return Ok(Opened::Channel(Lease { channel, slot }));

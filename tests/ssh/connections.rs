@@ -38,6 +38,17 @@ fn a_burst_beyond_every_connection_queues() {
 }
 
 #[test]
+fn commands_in_turn_keep_a_connection_that_allows_one_session() {
+    let server = Sshd::start("MaxSessions 1");
+    let (_broker, mut agent) = granted(&server, &[]);
+    for _ in 0..40 {
+        assert_eq!(stdout(&run(&mut agent, "hello", json!({}))), "hello\n");
+    }
+    // A busy machine may keep a command queueing for long enough to add one.
+    assert!(logins(&server) <= 3, "{}", logins(&server));
+}
+
+#[test]
 fn a_server_that_allows_no_session_is_named_as_the_cause() {
     let server = Sshd::start("MaxSessions 0");
     let (_broker, mut agent) = granted(&server, &[]);
