@@ -61,6 +61,12 @@ npm_install() {
         --prefix "$POSTERN_TEST_CACHE/$1" "${@:2}"
 }
 
+# conda_install FOLDER PACKAGE...
+conda_install() {
+    cached "$1" micromamba create --quiet --yes --always-copy --channel conda-forge \
+        --prefix "$POSTERN_TEST_CACHE/$1" "${@:2}"
+}
+
 # stage test|bench ARGUMENT...: builds with cargo, copies the executables to $stage as they lie in
 # target/, and goes there. The checkout may be closed to the test account, or be rebuilt meanwhile.
 stage() {
