@@ -115,6 +115,10 @@ pub struct Blank {
     /// Capabilities that would reach past the value, and so go when it is set.
     #[serde(default)]
     drops: Vec<String>,
+    /// Other placeholders, and what they hold when this blank is set, whatever was given for them.
+    /// One that is no blank is empty otherwise.
+    #[serde(default)]
+    pub sets: BTreeMap<String, String>,
 }
 
 impl Preset {
@@ -157,33 +161,61 @@ impl Preset {
         self.rules.get("http")?.get("origin")?.as_str()
     }
 
+    /// Whether one of the blanks in `sets` gives `name` its value.
+    pub fn is_implied(&self, name: &str, sets: &[(String, String)]) -> bool {
+        let mut given = sets.iter().filter_map(|(set, _)| self.blanks.get(set));
+        given.any(|blank| blank.sets.contains_key(name))
+    }
+
     pub fn render(&self, sets: &[(String, String)]) -> Result<String, Error> {
-        let mut rules = self.rules.clone();
         let mut values = BTreeMap::new();
         for (name, value) in sets {
             let unknown = || Error::UnknownBlank { preset: self.name, blank: name.clone() };
-            let blank = self.blanks.get(name).ok_or_else(unknown)?;
-            blank.check(name, value)?;
-            if values.insert(name, value).is_some() {
+            self.blanks.get(name).ok_or_else(unknown)?.check(name, value)?;
+            if values.insert(name.as_str(), value.as_str()).is_some() {
                 return Err(Error::Repeated(name.clone()));
             }
+        }
+        self.fill(&values)
+    }
+
+    /// The values are taken as they are.
+    fn fill(&self, given: &BTreeMap<&str, &str>) -> Result<String, Error> {
+        let (mut rules, mut values) = (self.rules.clone(), BTreeMap::new());
+        let mut implied = BTreeMap::new();
+        for (name, blank) in &self.blanks {
+            if !given.contains_key(name.as_str()) {
+                continue;
+            }
+            implied.extend(&blank.sets);
             if let Some(capabilities) = rules.get_mut("capabilities").and_then(|c| c.as_table_mut())
             {
                 capabilities.retain(|name, _| !blank.drops.iter().any(|gone| gone == name));
             }
         }
-        self.blanks.iter().try_fold(rules.to_string(), |text, (name, blank)| {
-            let value = values.get(name).copied().or(blank.default.as_ref()).ok_or_else(|| {
-                Error::Missing {
-                    preset: self.name,
-                    blank: name.clone(),
-                    about: blank.about.clone(),
-                }
-            })?;
+        for (name, blank) in self.blanks.iter().filter(|(name, _)| !implied.contains_key(name)) {
+            let missing = || Error::Missing {
+                preset: self.name,
+                blank: name.clone(),
+                about: blank.about.clone(),
+            };
+            let value = given.get(name.as_str()).copied().or(blank.default.as_deref());
+            values.insert(name, value.ok_or_else(missing)?);
+        }
+        for name in self.blanks.values().flat_map(|blank| blank.sets.keys()) {
+            values.entry(name).or_default();
+        }
+        let mut text = rules.to_string();
+        // The implied ones first, since their values may hold a blank.
+        for (name, value) in implied {
+            text = text.replace(&format!("<{name}>"), value);
+        }
+        for (name, value) in values {
             let segment = value.replace('/', "%2F").replace("**", "*");
-            let text = text.replace(&format!("<{name} as one segment>"), &segment);
-            Ok(text.replace(&format!("<{name}>"), value))
-        })
+            text = text.replace(&format!("<{name} as one segment>"), &segment);
+            text = text.replace(&format!("<{name}>"), value);
+        }
+        Ok(text)
     }
 
     pub fn credential(&self, sets: &[(String, String)]) -> Outcome<Credential> {
@@ -195,7 +227,7 @@ impl Preset {
         let mut notes = String::new();
         let mut filled = sets.to_vec();
         for (name, Blank { about, example, default, drops, .. }) in &self.blanks {
-            if sets.iter().any(|(set, _)| set == name) {
+            if sets.iter().any(|(set, _)| set == name) || self.is_implied(name, sets) {
                 continue;
             }
             if default.is_none() {

@@ -33,9 +33,16 @@ pub fn at_terminal(
 }
 
 fn ask_for_blanks(preset: &Preset, sets: &mut Vec<(String, String)>) -> Outcome {
-    for (name, blank) in &preset.blanks {
-        let default = blank.default.as_ref().map(|value| format!(" [{value}]")).unwrap_or_default();
-        while sets.iter().all(|(set, _)| set != name) {
+    let mut blanks = Vec::from_iter(&preset.blanks);
+    // First those whose answer can spare another question.
+    blanks.sort_by_key(|(_, blank)| blank.sets.is_empty());
+    for (name, blank) in blanks {
+        let default = match blank.default.as_deref() {
+            None => String::new(),
+            Some("") => " [none]".into(),
+            Some(value) => format!(" [{value}]"),
+        };
+        while sets.iter().all(|(set, _)| set != name) && !preset.is_implied(name, sets) {
             let value = prompt::line(&format!("Name {}{default}:", blank.about))?;
             match blank.check(name, &value) {
                 Ok(()) => sets.push((name.clone(), value)),
