@@ -29,7 +29,8 @@ pub fn at_terminal(
     add::review(&rules).print()?;
     say("")?;
     let supply = files.supply(&rules, &preset.secret)?;
-    add::seal(home, keys, vec![Put { rules, supply, replace: false }])
+    let further = files.further(&rules, &supply, None)?;
+    add::seal(home, keys, vec![Put { rules, supply, further, replace: false }])
 }
 
 fn ask_for_blanks(preset: &Preset, sets: &mut Vec<(String, String)>) -> Outcome {

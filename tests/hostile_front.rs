@@ -15,8 +15,9 @@ use protocol::messages::loan::{Lent, Loan};
 use protocol::outcome::{Delivery, Ending};
 use protocol::refusal::Code;
 use protocol::request::{HttpRequest, Method, Request};
+use protocol::rules::{Credential, Effect};
+use protocol::secret::Secret;
 use protocol::wire::{self, Blocking};
-use protocol::{rules::Credential, secret::Secret};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 use supervisor::role::{self, Entry, Ready};
@@ -76,6 +77,7 @@ async fn an_executor_makes_no_write_without_the_owners_live_signature_for_those_
             owner: owner.public(),
             revision_key: Digest::ZERO,
             lent,
+            further: Default::default(),
         })
         .unwrap();
 
@@ -88,20 +90,26 @@ async fn an_executor_makes_no_write_without_the_owners_live_signature_for_those_
         loop {
             match front.receive::<Report>().unwrap().1 {
                 Progress::End(Ending::NotSent(refusal)) => return Err(refusal.code),
-                Progress::Prepared(prepared) => return Ok(Some(prepared.unwrap().0)),
+                Progress::Prepared(prepared) => {
+                    return Ok(Some(prepared.map(|it| (it.instance, it.seal)).unwrap()));
+                }
                 Progress::ReadBack(_) => return Ok(None),
                 _ => {}
             }
         }
     };
+    let (instance, seal) = order(Order::Prepare(name(), post("10"))).unwrap().unwrap();
     let intent = Intent {
         operation: OperationId(random()),
         capability: "api.write".parse().unwrap(),
         version: listed.version,
         request: post("10"),
         lines: credential.clear(&name(), &post("10")).unwrap().lines(),
+        effect: Effect::Write,
         revision: None,
-        instance: order(Order::Prepare(name(), post("10"))).unwrap().unwrap(),
+        current: None,
+        seal,
+        instance,
     };
     assert_eq!(
         order(Order::Read(name(), post("10"), Delivery::Kept)),
@@ -132,6 +140,8 @@ async fn an_executor_makes_no_write_without_the_owners_live_signature_for_those_
         Intent { instance: Instance(random()), ..intent.clone() },
         Intent { version: CredentialVersion(random()), ..intent.clone() },
         Intent { lines: vec!["POST https://sandbox.example/pay".into()], ..intent.clone() },
+        Intent { effect: Effect::Read, ..intent.clone() },
+        Intent { current: Some("10".into()), ..intent.clone() },
     ];
     for shown in misleading {
         assert_eq!(

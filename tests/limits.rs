@@ -132,8 +132,11 @@ fn the_front_itself_refuses_a_streamed_body_past_64_mib() {
     let mut request = HttpRequest::new(Method::Post, "/up");
     request.headers.push(("content-type".into(), "a/b".into()));
     request.body = vec![0; 64 * MIB + 1].into();
-    let call = Call::Stream("api".parse().unwrap(), Request::Http(request));
-    link.send(&Ask { session, nonce, sequence: Sequence(1), call }).unwrap();
+    link.send(&Ask { session, nonce, sequence: Sequence(1), call: Call::List(None) }).unwrap();
+    let Reply(_, Answer::Catalog { credentials, .. }) = link.receive().unwrap() else { panic!() };
+    let call =
+        Call::Stream("api".parse().unwrap(), Request::Http(request), Some(credentials[0].version));
+    link.send(&Ask { session, nonce, sequence: Sequence(2), call }).unwrap();
     let Reply(_, Answer::Operation(refused)) = link.receive().unwrap() else { panic!() };
     assert_eq!(refused.error.unwrap().code, Code::TooLarge);
 }

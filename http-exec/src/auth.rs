@@ -1,6 +1,6 @@
 //! Putting the secret on a request. No other file reads it, but for [`crate::oauth`].
 
-use crate::oauth::{Lease, Minter};
+use crate::oauth::{Lease, Minter, TokenRequest};
 use crate::{Client, Message};
 use aws_credential_types::Credentials;
 use aws_sigv4::http_request::{self as sigv4, SignableBody, SignableRequest, SigningSettings};
@@ -13,16 +13,20 @@ use protocol::messages::loan::Lent;
 use protocol::refusal::{Code, Refusal};
 use protocol::rules::http::Auth;
 use protocol::rules::{Credential, Service};
+use protocol::slots::{Further, Slot};
 use protocol::{scrub::Secrets, secret::Secret};
 use std::{sync::Arc, time::SystemTime};
-use url::form_urlencoded::byte_serialize;
+use url::{Url, form_urlencoded};
 
 /// What S3 escapes in a path before it checks a signature.
 const S3_ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
 
+/// Tokens such as Telegram's hold a colon, which their servers expect as it is.
+const PATH_ESCAPED: &AsciiSet = &S3_ESCAPED.add(b'/').remove(b':');
+
 pub enum Authority {
-    Fixed { secret: Secret, secrets: Secrets },
+    Fixed { secret: Secret, proxy: Vec<Secret>, secrets: Secrets },
     Minted(Arc<Minter>),
 }
 
@@ -32,18 +36,23 @@ pub struct Applied {
 }
 
 impl Authority {
-    pub fn new(credential: &Credential, lent: Lent, links: Links) -> Self {
+    pub fn new(credential: &Credential, lent: Lent, mut further: Further, links: Links) -> Self {
+        let none = || Secret::new(b"");
         let (secret, refresh) = match lent {
             Lent::Secret(secret) => (secret, None),
-            Lent::Refresh { token, client_secret } => (client_secret, Some(token)),
-            Lent::PublicKey(_) => (Secret::new(b""), None),
+            Lent::Refresh { token } => {
+                (further.take(Slot::Client).unwrap_or_else(none), Some(token))
+            }
+            Lent::PublicKey(_) => (none(), None),
         };
+        // A proxy's refusal, or a server behind it, may echo these too.
+        let proxy = Vec::from_iter(
+            proxy_login(credential, &further).into_iter().chain(further.take(Slot::Proxy)),
+        );
         if let Service::Http(http) = &credential.service
-            && let Auth::Oauth2 { token_url, client_id, scopes, client_auth, .. } = &http.auth
+            && let Some(request) = TokenRequest::of(&http.auth)
         {
-            let minter =
-                Minter::new(token_url, client_id, *client_auth, scopes, secret, refresh, links);
-            return Self::Minted(Arc::new(minter));
+            return Self::Minted(Arc::new(Minter::new(request, secret, refresh, proxy, links)));
         }
         let mut users = Vec::from_iter(credential.endpoints().filter_map(|to| match &to.auth {
             Auth::Basic { user } => Some(user),
@@ -52,8 +61,29 @@ impl Authority {
         users.sort();
         users.dedup();
         let pairs = Vec::from_iter(users.into_iter().map(|user| basic(user.as_deref(), &secret)));
-        let secrets = Secrets::new(pairs.iter().chain([&secret]).map(Secret::reveal));
-        Self::Fixed { secret, secrets }
+        let secrets = Secrets::new(pairs.iter().chain(&proxy).chain([&secret]).map(Secret::reveal));
+        Self::Fixed { secret, proxy, secrets }
+    }
+
+    /// A target that the server names, without the secret that `auth` adds to each request. The
+    /// rules would refuse it, and the next request adds it again.
+    pub fn strip(&self, auth: &Auth, url: &mut Url) -> Option<()> {
+        match (auth, self) {
+            (Auth::Query { name }, _) => {
+                let ours = |pair: &str| {
+                    form_urlencoded::parse(pair.as_bytes()).any(|(key, _)| key == *name)
+                };
+                let pairs = url.query().into_iter().flat_map(|query| query.split('&'));
+                let rest = Vec::from_iter(pairs.filter(|pair| !ours(pair))).join("&");
+                url.set_query((!rest.is_empty()).then_some(&rest));
+            }
+            (Auth::Path { format }, Self::Fixed { secret, .. }) => {
+                let rest = url.path().strip_prefix(&path_prefix(format, secret))?.to_owned();
+                url.set_path(Some(&rest).filter(|rest| rest.starts_with('/'))?);
+            }
+            _ => {}
+        }
+        Some(())
     }
 
     pub async fn apply(
@@ -62,8 +92,8 @@ impl Authority {
         message: &mut Message,
         client: &Client,
     ) -> Result<Applied, Refusal> {
-        let (secret, mut secrets) = match self {
-            Self::Fixed { secret, secrets } => (secret, secrets.clone()),
+        let (secret, proxy, mut secrets) = match self {
+            Self::Fixed { secret, proxy, secrets } => (secret, proxy, secrets.clone()),
             Self::Minted(minter) => {
                 let lease = Box::pin(minter.lease(client)).await?;
                 message.authorize(b"Bearer ", lease.token())?;
@@ -86,11 +116,21 @@ impl Authority {
                 let pair = [name.as_bytes(), secret.reveal()].map(form_encoded).join("=");
                 message.url.set_query(Some(&(query + &pair)));
             }
+            Auth::Path { format } => {
+                let path = [&path_prefix(format, secret), message.url.path()].concat();
+                message.url.set_path(&path);
+                // A secret of dots would be taken for a step up.
+                if message.url.path() != path {
+                    return Err(unusable());
+                }
+            }
             Auth::AwsSigv4 { access_key_id, region, service } => {
                 let signature =
                     sign(message, access_key_id, secret, region, service).ok_or_else(unusable)?;
                 // For some minutes, it lets anyone repeat the request.
-                secrets = Secrets::new([secret.reveal(), signature.as_bytes()]);
+                secrets = Secrets::new(
+                    proxy.iter().chain([secret]).map(Secret::reveal).chain([signature.as_bytes()]),
+                );
             }
             Auth::Oauth2 { .. } => return Err(unusable()),
         }
@@ -120,8 +160,19 @@ pub fn basic(user: Option<&str>, secret: &Secret) -> Secret {
     Secret::new(BASE64_STANDARD.encode(pair.join(&b':')).as_bytes())
 }
 
+/// What follows `Basic` in a login to the proxy.
+pub fn proxy_login(credential: &Credential, further: &Further) -> Option<Secret> {
+    let Service::Http(http) = &credential.service else { return None };
+    let user = percent_decode_str(http.proxy.as_ref()?.user()?).decode_utf8_lossy();
+    Some(basic(Some(&user), further.get(Slot::Proxy)?))
+}
+
+fn path_prefix(format: &str, secret: &Secret) -> String {
+    format.replacen("{secret}", &percent_encode(secret.reveal(), PATH_ESCAPED).to_string(), 1)
+}
+
 pub fn form_encoded(bytes: &[u8]) -> String {
-    byte_serialize(bytes).collect()
+    form_urlencoded::byte_serialize(bytes).collect()
 }
 
 /// Adds the headers, and gives the signature.

@@ -5,6 +5,7 @@ use protocol::executor::Links;
 use protocol::lock;
 use protocol::refusal::{Code, Refusal};
 use protocol::rules::{Credential, Service};
+use protocol::secret::Secret;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use rustls::{ClientConfig, RootCertStore};
@@ -20,6 +21,7 @@ pub struct Client(Arc<Inner>);
 
 struct Inner {
     credential: Credential,
+    proxy_login: Option<Secret>,
     links: Links,
     /// One for each [`Lane`].
     built: [Mutex<Arc<OnceCell<reqwest::Client>>>; 2],
@@ -37,9 +39,9 @@ pub enum Lane {
 }
 
 impl Client {
-    pub fn new(credential: Credential, links: Links) -> Self {
+    pub fn new(credential: Credential, proxy_login: Option<Secret>, links: Links) -> Self {
         let (built, http2_only) = Default::default();
-        Self(Arc::new(Inner { credential, links, built, http2_only }))
+        Self(Arc::new(Inner { credential, proxy_login, links, built, http2_only }))
     }
 
     pub fn needs_http2(&self) {
@@ -88,7 +90,14 @@ impl Client {
             builder = builder.tcp_user_timeout(None);
         }
         if let Some(proxy) = &http.proxy {
-            builder = builder.proxy(reqwest::Proxy::all(proxy.url().clone())?);
+            let mut through = reqwest::Proxy::all(proxy.url().origin().ascii_serialization())?;
+            if let Some(login) = &self.0.proxy_login {
+                let mut value =
+                    http::HeaderValue::from_bytes(&[b"Basic ", login.reveal()].concat())?;
+                value.set_sensitive(true);
+                through = through.custom_http_auth(value);
+            }
+            builder = builder.proxy(through);
         }
         Ok(builder.build()?)
     }

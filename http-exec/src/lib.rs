@@ -11,6 +11,7 @@ mod failure;
 mod fields;
 mod git;
 mod oauth;
+mod redirects;
 mod revision;
 mod send;
 mod timer;
@@ -27,14 +28,12 @@ use protocol::messages::job::Snapshot;
 use protocol::outcome::{Delivery, Ending, Revision};
 use protocol::refusal::{Code, Refusal};
 use protocol::request::{HttpRequest, Method, Request};
-use protocol::rules::http::{Auth, HttpPlan, RevisionSource};
+use protocol::rules::http::{HttpPlan, RevisionSource};
 use protocol::rules::{Cleared, Effect, Plan};
 use protocol::wire::WireError;
 use send::{Message, Reply};
 use std::os::unix::net::UnixStream;
 use timer::Timer;
-
-const REDIRECTS: usize = 5;
 
 /// Call it in the executor's own process, after the fork and before the sandbox closes. aws-lc seeds
 /// its generator on first use, with calls that the profile forbids. Called before a fork, it would
@@ -46,10 +45,14 @@ pub fn prepare() {
 }
 
 pub async fn serve(_: Confined, control: UnixStream) -> Result<(), WireError> {
-    executor::serve(control, |loan, links, _| Http {
-        revision_key: hmac::Key::new(hmac::HMAC_SHA256, &loan.revision_key.0),
-        authority: Authority::new(&loan.listed.credential, loan.lent, links.clone()),
-        client: Client::new(loan.listed.credential, links),
+    executor::serve(control, |loan, links, _| {
+        let credential = loan.listed.credential;
+        let proxy_login = auth::proxy_login(&credential, &loan.further);
+        Http {
+            revision_key: hmac::Key::new(hmac::HMAC_SHA256, &loan.revision_key.0),
+            authority: Authority::new(&credential, loan.lent, loan.further, links.clone()),
+            client: Client::new(credential, proxy_login, links),
+        }
     })
     .await
 }
@@ -75,7 +78,7 @@ impl Backend for Http {
         filter.revision = Some(source);
         let mut preview = Preview::default();
         let ending = answer::relay(reply, &filter, &mut timer, &mut preview).await;
-        revision::snapshot(plan.request.method, preview, ending)
+        revision::snapshot(plan, preview, ending)
     }
 
     async fn perform(
@@ -151,16 +154,12 @@ impl Http {
         let Plan::Http(plan) = cleared.plan() else {
             return Err(Code::NotAllowed.because("This credential is for HTTP only.").into());
         };
-        let auth = &plan.scope.endpoint.auth;
-        let mut reply = self.send_read(|| Message::of(plan), auth, timer).await?;
-        let mut next = redirect(plan, &reply);
-        for _ in 0..REDIRECTS {
-            let Some(request) = next.take() else { break };
-            let hop = cleared.credential().clear(&cleared.capability().name, &request);
-            let Ok(Plan::Http(hop)) = hop.as_ref().map(Cleared::plan) else { break };
-            reply = Box::pin(self.send_read(|| Message::of(hop), auth, timer)).await?;
-            next = redirect(hop, &reply);
+        let mut reply =
+            self.send_read(|| Message::of(plan), &plan.scope.endpoint.auth, timer).await?;
+        if reply.response.status().is_redirection() {
+            reply = Box::pin(self.follow(cleared, plan, reply, timer)).await?;
         }
+        redirects::unalias_links(plan, reply.response.headers_mut());
         Ok((reply, self.filter(cleared, plan, timer)))
     }
 
@@ -185,26 +184,4 @@ impl Http {
             effect,
         }
     }
-}
-
-/// The request that `reply` points to, if that is on the same origin.
-fn redirect(plan: &HttpPlan, reply: &Reply) -> Option<Request> {
-    let plain = matches!(plan.request.method, Method::Get | Method::Head);
-    let mut request = match reply.response.status().as_u16() {
-        301..=303 if plain => plan.request.clone(),
-        307 | 308 => plan.request.clone(),
-        303 => HttpRequest::new(Method::Get, ""),
-        _ => return None,
-    };
-    let location = reply.response.headers().get(http::header::LOCATION)?.to_str().ok()?;
-    let mut url = plan.url.join(location).ok().filter(|url| url.origin() == plan.url.origin())?;
-    // The server may repeat our own parameter, which the rules refuse and the next hop adds again.
-    if let (Auth::Query { name }, Some(query)) = (&plan.scope.endpoint.auth, url.query()) {
-        let ours =
-            |pair: &str| url::form_urlencoded::parse(pair.as_bytes()).any(|(key, _)| key == *name);
-        let rest = Vec::from_iter(query.split('&').filter(|pair| !ours(pair))).join("&");
-        url.set_query((!rest.is_empty()).then_some(&rest));
-    }
-    request.target = url[url::Position::BeforePath..url::Position::AfterQuery].into();
-    Some(Request::Http(request))
 }

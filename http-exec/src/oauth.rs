@@ -7,7 +7,7 @@ use protocol::executor::Links;
 use protocol::messages::loan::{Answer, Ask};
 use protocol::outcome::Delivery;
 use protocol::refusal::{Code, Refusal};
-use protocol::rules::{SafeUrl, http::ClientAuth};
+use protocol::rules::{SafeUrl, http::Auth, http::ClientAuth};
 use protocol::{KIB, clock::Moment, lock, scrub::Secrets, secret::Secret, text::quoted};
 use serde::Deserialize;
 use std::collections::VecDeque;
@@ -23,11 +23,19 @@ const REMEMBERED: usize = 16;
 
 type Minting = Shared<BoxFuture<'static, Result<Arc<Token>, Refusal>>>;
 
-pub struct Minter {
+/// The part of a request for a token that is no secret.
+pub struct TokenRequest {
     url: SafeUrl,
     client_id: String,
     client_auth: ClientAuth,
-    scope: String,
+    /// `scope`, and the owner's `params`.
+    params: Vec<(String, String)>,
+}
+
+pub struct Minter {
+    request: TokenRequest,
+    /// To be scrubbed, beside our own.
+    others: Vec<Secret>,
     /// The client's secret and its Basic pair. A public client has neither.
     client: Option<[Secret; 2]>,
     links: Links,
@@ -84,27 +92,39 @@ impl Token {
     }
 }
 
+impl TokenRequest {
+    pub fn of(auth: &Auth) -> Option<Self> {
+        let Auth::Oauth2 { token_url, client_id, scopes, client_auth, params, .. } = auth else {
+            return None;
+        };
+        let scope = (!scopes.is_empty()).then(|| ("scope".into(), scopes.join(" ")));
+        let params = scope.into_iter().chain(params.clone()).collect();
+        Some(Self {
+            url: token_url.clone(),
+            client_id: client_id.clone(),
+            client_auth: *client_auth,
+            params,
+        })
+    }
+}
+
 impl Minter {
     pub fn new(
-        url: &SafeUrl,
-        client_id: &str,
-        client_auth: ClientAuth,
-        scopes: &[String],
+        request: TokenRequest,
         secret: Secret,
         refresh: Option<Secret>,
+        others: Vec<Secret>,
         links: Links,
     ) -> Self {
         // RFC 6749 has both halves form-encoded first.
         let encoded = Secret::new(form_encoded(secret.reveal()).as_bytes());
-        let pair = basic(Some(&form_encoded(client_id.as_bytes())), &encoded);
+        let pair = basic(Some(&form_encoded(request.client_id.as_bytes())), &encoded);
         let first = refresh.as_ref().map(|token| Secret::new(token.reveal()));
         let known =
             Known { refresh, unsaved: false, tokens: VecDeque::new(), secrets: Secrets::new([]) };
         let minter = Self {
-            url: url.clone(),
-            client_id: client_id.into(),
-            client_auth,
-            scope: scopes.join(" "),
+            request,
+            others,
             client: (!secret.reveal().is_empty()).then_some([secret, pair]),
             links,
             latest: Mutex::default(),
@@ -166,8 +186,12 @@ impl Minter {
     async fn ask(&self, client: &Client) -> Result<(http::StatusCode, Granted), Refusal> {
         let headers =
             [("content-type", "application/x-www-form-urlencoded"), ("accept", "application/json")];
-        let mut message =
-            Message::new(http::Method::POST, self.url.url().clone(), headers, self.form().into())?;
+        let mut message = Message::new(
+            http::Method::POST,
+            self.request.url.url().clone(),
+            headers,
+            self.form().into(),
+        )?;
         if let Some([_, pair]) = self.client_by(ClientAuth::Basic) {
             message.authorize(b"Basic ", pair)?;
         }
@@ -187,7 +211,7 @@ impl Minter {
     }
 
     fn client_by(&self, way: ClientAuth) -> Option<&[Secret; 2]> {
-        self.client.as_ref().filter(|_| self.client_auth == way)
+        self.client.as_ref().filter(|_| self.request.client_auth == way)
     }
 
     fn form(&self) -> String {
@@ -197,14 +221,17 @@ impl Minter {
             ("refresh_token", known.refresh.as_ref().map(Secret::reveal)),
             (
                 "client_id",
-                self.client_by(ClientAuth::Basic).is_none().then_some(self.client_id.as_bytes()),
+                self.client_by(ClientAuth::Basic)
+                    .is_none()
+                    .then_some(self.request.client_id.as_bytes()),
             ),
             ("client_secret", self.client_by(ClientAuth::Body).map(|[secret, _]| secret.reveal())),
-            ("scope", (!self.scope.is_empty()).then_some(self.scope.as_bytes())),
         ];
-        let pairs = optional
-            .into_iter()
-            .filter_map(|(name, value)| Some(format!("&{name}={}", form_encoded(value?))));
+        let params =
+            self.request.params.iter().map(|(name, value)| (&**name, Some(value.as_bytes())));
+        let pairs = optional.into_iter().chain(params).filter_map(|(name, value)| {
+            Some(format!("&{}={}", form_encoded(name.as_bytes()), form_encoded(value?)))
+        });
         format!("grant_type={grant}{}", String::from_iter(pairs))
     }
 
@@ -238,7 +265,13 @@ impl Minter {
         let known = &mut *lock(&self.known);
         tokens.into_iter().for_each(|token| known.tokens.push_front(token));
         known.tokens.truncate(REMEMBERED);
-        let all = self.client.iter().flatten().chain(&known.refresh).chain(&known.tokens);
+        let all = self
+            .client
+            .iter()
+            .flatten()
+            .chain(&known.refresh)
+            .chain(&known.tokens)
+            .chain(&self.others);
         known.secrets = Secrets::new(all.map(Secret::reveal));
     }
 }

@@ -1,19 +1,20 @@
 //! Revisions: what must not change between the preparing of a write and its execution.
 
-use crate::answer::Preview;
+use crate::{answer::Preview, withhold};
 use aws_lc_rs::hmac::{Context, Key};
+use bytes::Bytes;
 use http::header::{HeaderMap, HeaderValue, IF_MATCH, IF_NONE_MATCH};
+use protocol::ids::Digest;
 use protocol::messages::job::Snapshot;
 use protocol::outcome::{Ending, Revision};
 use protocol::refusal::{Code, Refusal};
 use protocol::request::{Method, Request};
+use protocol::rules::fields::Member;
 use protocol::rules::http::{HttpPlan, HttpScope, RevisionSource};
 use protocol::rules::{Cleared, Credential, Effect, Plan, Scope};
 use serde_json::value::RawValue;
 use std::collections::BTreeMap;
 
-const ABSENT: &str = "absent";
-const HASH: &str = "hmac:";
 /// A longer ETag or field gives way to the hash.
 const LONGEST: usize = 256;
 
@@ -82,15 +83,17 @@ pub fn names_no_object(write: Method, status: u16) -> bool {
     matches!((write, status), (_, 400 | 405 | 422 | 501) | (Method::Post, 404))
 }
 
-pub fn snapshot(write: Method, preview: Preview, ending: Ending) -> Result<Snapshot, Refusal> {
+pub fn snapshot(plan: &HttpPlan, preview: Preview, ending: Ending) -> Result<Snapshot, Refusal> {
     let tail = match ending {
         Ending::Answered(tail) => tail,
         Ending::NotSent(refusal) | Ending::Unanswered(refusal, _) => return Err(refusal),
     };
-    let status = preview.status;
+    let (write, status) = (plan.request.method, preview.status);
+    if plan.scope.absent_status.contains(&status) && write != Method::Post {
+        return Ok(Snapshot { revision: Some(Revision::Absent), current: None });
+    }
     // A POST whose GET lacks the pointer's field adds to a collection.
-    let collection = write == Method::Post
-        && tail.revision.as_ref().is_some_and(|revision| revision.0.starts_with(HASH));
+    let collection = write == Method::Post && matches!(tail.revision, Some(Revision::Hash(_)));
     if names_no_object(write, status) || collection {
         return Ok(Snapshot::default());
     }
@@ -107,12 +110,12 @@ pub fn snapshot(write: Method, preview: Preview, ending: Ending) -> Result<Snaps
 }
 
 /// `if_match = true`. A condition that the agent gave stays, and a hash means nothing to a server.
-pub fn make_conditional(headers: &mut HeaderMap, Revision(revision): &Revision) {
-    let (name, value) = match &**revision {
-        ABSENT => (IF_NONE_MATCH, "*".into()),
-        hash if hash.starts_with(HASH) => return,
-        tag if tag.ends_with('"') => (IF_MATCH, tag.into()),
-        bare => (IF_MATCH, format!("\"{bare}\"")),
+pub fn make_conditional(headers: &mut HeaderMap, revision: &Revision) {
+    let (name, value) = match revision {
+        Revision::Absent => (IF_NONE_MATCH, "*".into()),
+        Revision::Hash(_) => return,
+        Revision::Value(tag) if tag.ends_with('"') => (IF_MATCH, tag.into()),
+        Revision::Value(bare) => (IF_MATCH, format!("\"{bare}\"")),
     };
     if let Ok(value) = HeaderValue::try_from(value) {
         headers.entry(name).or_insert(value);
@@ -130,6 +133,7 @@ pub struct Tracker<'a> {
     wanted: bool,
     found: Option<String>,
     pointer: Option<&'a str>,
+    ignored: &'a [Member],
     hash: Option<Box<Context>>,
 }
 
@@ -145,8 +149,10 @@ impl<'a> Tracker<'a> {
             Some(RevisionSource::None) => (etag(headers), None, false),
             Some(RevisionSource::Default) => (etag(headers), None, etag(headers).is_none()),
             Some(RevisionSource::Pointer(pointer)) => (None, Some(&**pointer), true),
+            Some(RevisionSource::Ignoring(_)) => (None, None, true),
         };
         Self {
+            ignored: if let Some(RevisionSource::Ignoring(names)) = source { names } else { &[] },
             wanted: source.is_some(),
             found: found.cloned(),
             pointer,
@@ -155,25 +161,33 @@ impl<'a> Tracker<'a> {
     }
 
     pub fn needs_whole(&self) -> bool {
-        self.pointer.is_some()
+        self.pointer.is_some() || !self.ignored.is_empty()
     }
 
     pub fn update(&mut self, chunk: &[u8]) {
         self.hash.iter_mut().for_each(|hash| hash.update(chunk));
     }
 
-    pub fn whole(&mut self, body: &[u8]) {
+    pub fn whole(&mut self, body: &Bytes) {
         match self.pointer.and_then(|pointer| field(body, pointer)) {
             Some(field) => self.found = Some(field),
-            None => self.update(body),
+            None => self.update(&withhold::replace(body.clone(), self.ignored).0),
         }
     }
 
     pub fn finish(self, status: u16, complete: bool) -> Option<Revision> {
-        let absent = (self.wanted && matches!(status, 404 | 410)).then(|| ABSENT.into());
-        let hash =
-            || Some(format!("{HASH}{}", hex::encode(self.hash.filter(|_| complete)?.sign())));
-        absent.or(self.found).or_else(hash).map(Revision)
+        let absent = (self.wanted && matches!(status, 404 | 410)).then_some(Revision::Absent);
+        let hash = || {
+            self.hash
+                .filter(|_| complete)?
+                .sign()
+                .as_ref()
+                .try_into()
+                .ok()
+                .map(Digest)
+                .map(Revision::Hash)
+        };
+        absent.or(self.found.map(Revision::value)).or_else(hash)
     }
 }
 

@@ -5,6 +5,8 @@ use crate::ids::{CapabilityId, CredentialVersion, Digest, Instance, OperationId,
 use crate::keys::{Signer, Statement};
 use crate::outcome::Revision;
 use crate::request::Request;
+use crate::rules::Effect;
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 /// All that an approved operation will do. A card shows all of it.
@@ -17,7 +19,12 @@ pub struct Intent {
     /// [`crate::rules::Cleared::lines`]. The executor works them out again from its own rules, so
     /// the front cannot show one destination or command and have another used.
     pub lines: Vec<String>,
+    pub effect: Effect,
     pub revision: Option<Revision>,
+    /// The object as the executor read it, for the diff.
+    pub current: Option<Bytes>,
+    /// The executor's proof that it read `revision` and `current` for this request.
+    pub seal: Digest,
     /// Only this executor will accept the approval, and it remembers what it has spent.
     pub instance: Instance,
 }

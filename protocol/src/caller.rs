@@ -61,8 +61,10 @@ pub enum CodeSignature {
 pub struct Claims {
     pub client_name: Option<String>,
     pub directory: Option<String>,
-    /// The command of a `postern run`.
+    /// The program of a `postern run`.
     pub command: Option<String>,
+    /// Its arguments, which may hold anything, and so are for the owner alone.
+    pub arguments: Option<String>,
     pub reason: Option<String>,
 }
 

@@ -5,6 +5,7 @@ pub mod address;
 pub mod approval;
 pub mod caller;
 pub mod clock;
+pub mod coding;
 pub mod executor;
 pub mod ids;
 pub mod keys;
@@ -17,6 +18,7 @@ pub mod rules;
 pub mod scrub;
 pub mod secret;
 pub mod settings;
+pub mod slots;
 pub mod text;
 pub mod wire;
 

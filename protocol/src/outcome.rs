@@ -1,5 +1,6 @@
 //! What comes of an operation. Everything here has been scrubbed.
 
+use crate::ids::Digest;
 use crate::refusal::Refusal;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -45,6 +46,13 @@ pub enum Head {
     File,
 }
 
+/// Whether an answer of this content type is a stream of events, none of which may wait for the next.
+pub fn is_live(kind: &str) -> bool {
+    ["event-stream", "eventstream", "ndjson", "json-seq", "stream+json", "stream=watch"]
+        .iter()
+        .any(|live| kind.contains(live))
+}
+
 /// A body or a file is `Stdout`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -72,9 +80,52 @@ pub enum Exit {
     Signal(String),
 }
 
-/// An object's state at one time: an ETag, a field or a hash. Compared, never interpreted.
+/// An object's state at one time. Agents see it as text, which reads back as the same value.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Revision(pub String);
+#[serde(from = "String", into = "String")]
+pub enum Revision {
+    Absent,
+    /// Of the content, under a key, so that it tests no guess.
+    Hash(Digest),
+    /// An ETag or a field. [`Revision::value`] makes one.
+    Value(String),
+}
+
+impl Revision {
+    /// The server's own word. One that reads like ours is put in quotes, as an ETag is.
+    pub fn value(text: String) -> Self {
+        match Self::from(text.clone()) {
+            Self::Absent | Self::Hash(_) => Self::Value(format!("\"{text}\"")),
+            value => value,
+        }
+    }
+}
+
+impl From<String> for Revision {
+    fn from(text: String) -> Self {
+        match text.strip_prefix("hmac:").map(str::parse) {
+            Some(Ok(hash)) => Self::Hash(hash),
+            _ if text == "absent" => Self::Absent,
+            _ => Self::Value(text),
+        }
+    }
+}
+
+impl From<Revision> for String {
+    fn from(revision: Revision) -> Self {
+        revision.to_string()
+    }
+}
+
+impl fmt::Display for Revision {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Absent => f.write_str("absent"),
+            Self::Hash(hash) => write!(f, "hmac:{hash}"),
+            Self::Value(text) => f.write_str(text),
+        }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {

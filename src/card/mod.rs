@@ -110,11 +110,12 @@ fn verified(page: &mut Page, process: &Process) {
 }
 
 fn claimed(page: &mut Page, claims: &Claims) {
-    let Claims { client_name, directory, command, reason } = claims;
+    let Claims { client_name, directory, command, arguments, reason } = claims;
     let all = [
         ("client", client_name),
         ("directory", directory),
         ("command", command),
+        ("arguments", arguments),
         ("reason", reason),
     ];
     if all.iter().any(|(_, claim)| claim.is_some()) {
@@ -195,7 +196,7 @@ fn operation(page: &mut Page, intent: &Intent) {
     page.reference("operation", intent.operation.to_string());
     page.reference("hash", intent.hash().to_string());
     match &intent.revision {
-        Some(revision) => page.quote(Style::Foreign, "revision   ", &revision.0),
+        Some(revision) => page.quote(Style::Foreign, "revision   ", revision.to_string()),
         None => page.field("revision", "none, so a change in the meantime is not noticed"),
     }
 }

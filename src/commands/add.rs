@@ -1,5 +1,7 @@
 //! `add`: show a credential's rules, then seal them with its secret.
 
+pub use super::secrets::SecretFiles;
+
 use crate::card::{self, Page};
 use crate::client::vault;
 use crate::draft::Draft;
@@ -69,20 +71,26 @@ pub fn run(home: &Home, args: Args) -> Outcome {
     }
     page.print()?;
     say("")?;
-    let (supply, done) = match old {
+    let (supply, done) = match &old {
         None => (args.secret.supply(&rules, &question)?, format!("Added {name}.")),
-        Some(old) if args.secret.is_empty() && rules.may_keep_secret_of(&old) => {
+        Some(old) if !args.secret.name_the_secret() && rules.may_keep_secret_of(old) => {
             (Supply::Keep, format!("Replaced the rules of {name}, and kept its secret."))
         }
-        Some(_) if args.secret.is_empty() && !prompt::at_terminal() && !is_generated(&rules) => {
+        Some(_)
+            if !args.secret.name_the_secret()
+                && !prompt::at_terminal()
+                && !is_generated(&rules) =>
+        {
             return Err(Refused::NeedsSecret(name.clone()).into());
         }
         Some(old) => {
-            confirm_loss(&old, args.discard_key)?;
+            confirm_loss(old, args.discard_key)?;
             (args.secret.supply(&rules, &question)?, format!("Replaced {name} and its secret."))
         }
     };
-    seal(home, &args.passphrase.keys(home)?, vec![Put { rules, supply, replace: args.replace }])?;
+    let further = args.secret.further(&rules, &supply, old.as_ref())?;
+    let put = Put { rules, supply, further, replace: args.replace };
+    seal(home, &args.passphrase.keys(home)?, vec![put])?;
     say(done)
 }
 
@@ -145,57 +153,6 @@ pub fn seal(home: &Home, keys: &OwnerKeys, puts: Vec<Put>) -> Outcome {
         say(format!("The public key of {name}, for the host's authorized_keys:\n{}", Inert(key)))?;
     }
     Ok(())
-}
-
-#[derive(clap::Args, Default)]
-pub struct SecretFiles {
-    /// Read the secret from this file or pipe instead of asking for it
-    #[arg(long, value_name = "PATH")]
-    pub secret_file: Option<PathBuf>,
-    /// With an OAuth refresh token: read the client secret, if there is one, from this file or pipe
-    #[arg(long, value_name = "PATH")]
-    pub client_secret_file: Option<PathBuf>,
-    /// With an encrypted SSH key: read its passphrase from this file or pipe
-    #[arg(long, value_name = "PATH")]
-    pub key_passphrase_file: Option<PathBuf>,
-}
-
-impl SecretFiles {
-    fn is_empty(&self) -> bool {
-        self.secret_file.is_none() && self.client_secret_file.is_none()
-    }
-
-    /// Reads or asks for what these rules need.
-    pub fn supply(&self, rules: &Credential, question: &str) -> Outcome<Supply> {
-        let refreshes = ::vault::refreshes(rules);
-        if self.client_secret_file.is_some() && !refreshes {
-            return Err(Exit::Usage.because(
-                "--client-secret-file is for OAuth's refresh_token grant; use --secret-file",
-            ));
-        }
-        let (file, key_passphrase) =
-            (self.secret_file.as_deref(), self.key_passphrase_file.as_deref());
-        if let Some(host) = ssh::of(rules)
-            && let Some(key) = ssh::key::supply(host, file, key_passphrase)?
-        {
-            return Ok(key);
-        }
-        let question = if refreshes { "Refresh token" } else { question };
-        let question = format!("{question} for {} (not shown)", rules.name);
-        let secret = prompt::entry(file, &question, "--secret-file")?;
-        check(rules, "secret", &secret)?;
-        let client_secret = match &self.client_secret_file {
-            Some(path) => prompt::read(path)?,
-            None if refreshes && self.secret_file.is_none() => {
-                prompt::typed("Client secret (Enter if there is none)")?
-            }
-            None => Secret::new(&[]),
-        };
-        if self.client_secret_file.is_some() || !client_secret.reveal().is_empty() {
-            check(rules, "client secret", &client_secret)?;
-        }
-        Ok(Supply::Given { secret, client_secret })
-    }
 }
 
 pub fn check(rules: &Credential, what: &str, secret: &Secret) -> Outcome {

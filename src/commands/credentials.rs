@@ -8,7 +8,7 @@ use crate::passphrase::Passphrase;
 use crate::prompt;
 use os::home::Home;
 use protocol::ids::CredentialName;
-use protocol::messages::owner::{Edit, Put};
+use protocol::messages::owner::{Edit, Put, Supply};
 use serde_json::json;
 use std::io::{self, IsTerminal};
 
@@ -69,14 +69,21 @@ pub struct RotateArgs {
 
 pub fn rotate(home: &Home, args: RotateArgs) -> Outcome {
     let (rules, _) = vault::show(home, &args.name)?;
-    let supply = args.secret.supply(&rules, "New secret")?;
-    // A script has said what it wants by naming this command.
-    add::confirm_loss(&rules, !prompt::at_terminal())?;
-    let next = match add::is_generated(&rules) {
-        true => "The old key is gone, so logins fail until you authorize the new one.",
-        false => "The old secret works until you revoke it at the service.",
+    let passwords_alone = args.secret.name_a_password() && !args.secret.name_the_secret();
+    let supply =
+        if passwords_alone { Supply::Keep } else { args.secret.supply(&rules, "New secret")? };
+    let further = args.secret.further(&rules, &supply, Some(&rules))?;
+    let next = if passwords_alone {
+        "Its own secret stays as it was."
+    } else if add::is_generated(&rules) {
+        // A script has said what it wants by naming this command.
+        add::confirm_loss(&rules, !prompt::at_terminal())?;
+        "The old key is gone, so logins fail until you authorize the new one."
+    } else {
+        "The old secret works until you revoke it at the service."
     };
-    add::seal(home, &args.passphrase.keys(home)?, vec![Put { rules, supply, replace: true }])?;
+    let put = Put { rules, supply, further, replace: true };
+    add::seal(home, &args.passphrase.keys(home)?, vec![put])?;
     say(format!("Rotated {}. {next}", args.name))
 }
 

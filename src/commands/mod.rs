@@ -3,6 +3,7 @@
 pub mod add;
 pub mod cards;
 pub mod credentials;
+mod secrets;
 pub mod sessions;
 pub mod status;
 pub mod vault;

@@ -113,7 +113,12 @@ fn provide(
     screen.insist(question, |typed| {
         let secret = Secret::new(typed);
         add::check(rules, "secret", &secret)?;
-        let put = Put { rules: rules.clone(), supply: Supply::given(secret), replace: false };
+        let put = Put {
+            rules: rules.clone(),
+            supply: Supply::given(secret),
+            further: Default::default(),
+            replace: false,
+        };
         add::seal(home, keys, vec![put])
     })
 }

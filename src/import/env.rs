@@ -133,7 +133,12 @@ fn credential(preset: &Preset, found: &Variable, variables: &[Variable]) -> Outc
         return Err(at(found, "it only stands for a secret; use `postern add --secret-file`"));
     }
     check_secret(&rules, secret.as_bytes()).map_err(|flaw| at(found, format!("it {flaw}")))?;
-    Ok(Put { rules, supply: Supply::given(Secret::new(secret.as_bytes())), replace: false })
+    Ok(Put {
+        rules,
+        supply: Supply::given(Secret::new(secret.as_bytes())),
+        further: Default::default(),
+        replace: false,
+    })
 }
 
 fn named<'a>(all: &'a [Variable], names: &'a [String]) -> impl Iterator<Item = &'a Variable<'a>> {

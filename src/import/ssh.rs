@@ -131,7 +131,7 @@ impl Fleet<'_> {
         pins::settle(&mut draft, old.as_ref())?;
         let rules = draft.rules()?;
         let supply = key::given(ssh::of(&rules).ok_or(Refused::Unresolved(name.clone()))?, key)?;
-        let put = Put { rules, supply, replace: self.args.replace };
+        let put = Put { rules, supply, further: Default::default(), replace: self.args.replace };
         self.hosts.insert(name.clone(), Host { put, key_file, only_a_jump: depth > 0 });
         Ok(name)
     }

@@ -111,7 +111,9 @@ impl Host {
 fn exited(exit: Option<Exit>, mut tail: Tail) -> Tail {
     match (&exit, &mut tail.revision) {
         (Some(Exit::Code(0)), _) => {}
-        (Some(Exit::Code(code @ ..126)), Some(revision)) => revision.0 += &format!("-{code}"),
+        (Some(Exit::Code(code @ ..126)), Some(protocol::outcome::Revision::Value(text))) => {
+            *text += &format!("-{code}")
+        }
         _ => tail.revision = None,
     }
     Tail { exit, ..tail }

@@ -18,7 +18,6 @@ use russh_sftp::protocol::{File, FileAttributes, FileType, OpenFlags, Packet, St
 use serde_json::json;
 use tokio::time::timeout;
 
-const ABSENT: &str = "absent";
 const REPLACE: &str = "posix-rename@openssh.com";
 const MOST_ENTRIES: usize = 100_000;
 /// Of one session. Some servers count their handles up, and past 127 one is no longer [`usable`].
@@ -87,7 +86,7 @@ impl Host {
 
     async fn snapshot(&self, sftp: &Sftp, place: &Place) -> Result<Snapshot, Refusal> {
         if place.found.is_none() {
-            return Ok(Snapshot { revision: Some(Revision(ABSENT.into())), current: None });
+            return Ok(Snapshot { revision: Some(Revision::Absent), current: None });
         }
         let mut measure = self.measure();
         sftp.read(place, &mut measure).await?;

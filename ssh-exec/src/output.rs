@@ -56,7 +56,7 @@ impl<'a> Output<'a> {
             }
         }
         let hash = self.hash.take().filter(|_| !self.full);
-        let revision = hash.map(|hash| Revision(Digest(hash.finalize().into()).to_string()));
+        let revision = hash.map(|hash| Revision::Value(Digest(hash.finalize().into()).to_string()));
         Tail { truncated: self.full, revision, ..self.cut() }
     }
 

@@ -127,6 +127,7 @@ impl Vault {
         let put = |(rules, secret): &(String, Vec<u8>)| Put {
             rules: Credential::parse(rules).unwrap(),
             supply: Supply::given(Secret::new(secret)),
+            further: Default::default(),
             replace: false,
         };
         let edit = Edit::Put(credentials.iter().map(put).collect());

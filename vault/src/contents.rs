@@ -6,10 +6,10 @@ use protocol::keys::Signer;
 use protocol::messages::control::{Jump, Plan, Reach};
 use protocol::messages::keeper::Listed;
 use protocol::messages::owner::Refused;
-use protocol::rules::http::{Auth, OauthGrant};
 use protocol::rules::{Credential, Service};
 use protocol::secret::Secret;
 use protocol::settings::Settings;
+use protocol::slots::Slot;
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -36,7 +36,12 @@ pub struct Entry {
     pub version: CredentialVersion,
     /// Changed in place when a server replaces a refresh token, so that a clone does not miss it.
     pub secret: Rc<RefCell<Hex>>,
+    /// These three are empty where there is none.
     pub client_secret: Rc<Hex>,
+    #[serde(default, skip_serializing_if = "Hex::is_empty")]
+    pub proxy_secret: Rc<Hex>,
+    #[serde(default, skip_serializing_if = "Hex::is_empty")]
+    pub sudo_secret: Rc<Hex>,
 }
 
 /// A secret, as the JSON holds it.
@@ -110,6 +115,15 @@ impl Contents {
 }
 
 impl Entry {
+    pub fn further(&self, slot: Slot) -> Option<&Rc<Hex>> {
+        let held = match slot {
+            Slot::Client => &self.client_secret,
+            Slot::Proxy => &self.proxy_secret,
+            Slot::Sudo => &self.sudo_secret,
+        };
+        Some(held).filter(|held| !held.is_empty())
+    }
+
     pub fn listed(&self) -> Listed {
         Listed { credential: self.rules.clone(), version: self.version }
     }
@@ -117,8 +131,19 @@ impl Entry {
 
 /// Whether the secret is an OAuth refresh token, which the server may replace.
 pub fn refreshes(rules: &Credential) -> bool {
-    matches!(&rules.service, Service::Http(http)
-        if matches!(http.auth, Auth::Oauth2 { grant: OauthGrant::RefreshToken, .. }))
+    rules.has_slot(Slot::Client)
+}
+
+impl Hex {
+    fn is_empty(&self) -> bool {
+        self.0.reveal().is_empty()
+    }
+}
+
+impl Default for Hex {
+    fn default() -> Self {
+        Self(Secret::new(&[]))
+    }
 }
 
 impl Serialize for Hex {

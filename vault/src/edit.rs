@@ -1,14 +1,17 @@
 //! What the owner's edit does to the contents. No I/O.
 
-use crate::contents::{Contents, Entry, Hex, refreshes};
+use crate::contents::{Contents, Entry, Hex};
 use crate::file::Key;
 use crate::ssh;
 use protocol::ids::{CredentialName, CredentialVersion, random};
 use protocol::messages::keeper::Change;
-use protocol::messages::owner::{Edit, Put, Refused, SecretFlaw, Supply, check_secret};
+use protocol::messages::owner::{
+    Edit, Put, Refused, SecretFlaw, Supply, check_further, check_secret,
+};
 use protocol::rules::ssh::SshAuth;
 use protocol::rules::{Credential, Service};
 use protocol::secret::Secret;
+use protocol::slots::{Further, Slot};
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -63,7 +66,7 @@ impl Edited {
         stale.map(|(name, _)| name.clone()).collect()
     }
 
-    fn put(&mut self, Put { rules, supply, replace }: Put) -> Result<(), Refused> {
+    fn put(&mut self, Put { rules, supply, mut further, replace }: Put) -> Result<(), Refused> {
         let name = rules.name.clone();
         let old = self.contents.credentials.get(&name);
         if (old.is_some() && !replace) || !self.put.insert(name.clone()) {
@@ -78,43 +81,61 @@ impl Edited {
             (Some(old), _) if old.rules.source == rules.source => Change::Rotated(name.clone()),
             (Some(_), _) => Change::Replaced(name.clone()),
         });
-        let shared = |secret, client| (Rc::new(RefCell::new(Hex(secret))), Rc::new(Hex(client)));
-        let (secret, client_secret) = match supply {
-            Supply::Keep => {
-                let old = old.filter(|old| rules.may_keep_secret_of(&old.rules));
-                let old = old.ok_or(Refused::NeedsSecret(name.clone()))?;
-                (old.secret.clone(), old.client_secret.clone())
-            }
-            Supply::Given { secret, client_secret } => {
-                check(&rules, &secret, &client_secret)
-                    .map_err(|flaw| Refused::Secret(name.clone(), flaw))?;
-                shared(secret, client_secret)
+        let same_place = old.filter(|old| rules.may_keep_secret_of(&old.rules));
+        // A client secret belongs to the refresh token that it came with.
+        let same_token = same_place.filter(|_| matches!(supply, Supply::Keep));
+        let shared = |secret| Rc::new(RefCell::new(Hex(secret)));
+        let secret = match supply {
+            Supply::Keep => same_place.ok_or(Refused::NeedsSecret(name.clone()))?.secret.clone(),
+            Supply::Given { secret } => {
+                check(&rules, &secret).map_err(|flaw| Refused::Secret(name.clone(), flaw))?;
+                shared(secret)
             }
             Supply::Generate => {
                 let made = ssh::generate()
                     .and_then(|key| Some((ssh::public_half(&rules, key.reveal())?, key)));
                 let (public, key) = made.ok_or(Refused::Secret(name.clone(), SecretFlaw::Key))?;
                 self.generated.push((name.clone(), format!("{public} postern-{name}")));
-                shared(key, Secret::new(&[]))
+                shared(key)
             }
         };
+        let client_secret = fill(&rules, Slot::Client, &mut further, same_token)?;
+        let proxy_secret = fill(&rules, Slot::Proxy, &mut further, same_place)?;
+        let sudo_secret = fill(&rules, Slot::Sudo, &mut further, same_place)?;
         let version = CredentialVersion(random());
-        self.contents.credentials.insert(name, Entry { rules, version, secret, client_secret });
+        let entry = Entry { rules, version, secret, client_secret, proxy_secret, sudo_secret };
+        self.contents.credentials.insert(name, entry);
         Ok(())
     }
 }
 
-fn check(rules: &Credential, secret: &Secret, client_secret: &Secret) -> Result<(), SecretFlaw> {
+/// What the slot is to hold: nothing if the rules have no use for it, else what was given or is kept.
+fn fill(
+    rules: &Credential,
+    slot: Slot,
+    given: &mut Further,
+    kept: Option<&Entry>,
+) -> Result<Rc<Hex>, Refused> {
+    if !rules.has_slot(slot) {
+        return Ok(Rc::default());
+    }
+    match (given.take(slot), kept.and_then(|old| old.further(slot))) {
+        (Some(secret), _) => match check_further(slot, secret.reveal()) {
+            Ok(()) => Ok(Rc::new(Hex(secret))),
+            Err(flaw) => Err(Refused::Further(rules.name.clone(), slot, flaw)),
+        },
+        (None, Some(held)) => Ok(held.clone()),
+        (None, None) if slot == Slot::Client => Ok(Rc::default()),
+        (None, None) => Err(Refused::NeedsFurther(rules.name.clone(), slot)),
+    }
+}
+
+fn check(rules: &Credential, secret: &Secret) -> Result<(), SecretFlaw> {
     match &rules.service {
         Service::Ssh(host) if host.uses_key() => {
-            drop(ssh::public_half(rules, secret.reveal()).ok_or(SecretFlaw::Key)?)
+            ssh::public_half(rules, secret.reveal()).map(drop).ok_or(SecretFlaw::Key)
         }
-        _ => check_secret(rules, secret.reveal())?,
-    }
-    match client_secret.reveal() {
-        [] => Ok(()),
-        given if refreshes(rules) => check_secret(rules, given),
-        _ => Err(SecretFlaw::Lines),
+        _ => check_secret(rules, secret.reveal()),
     }
 }
 

@@ -15,7 +15,6 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-pub use contents::refreshes;
 pub use file::vacant;
 pub use notes::remembered;
 

@@ -8,6 +8,7 @@ use protocol::messages::loan::{Answer, Ask, Lent, Loan};
 use protocol::messages::owner::one_line;
 use protocol::rules::Service;
 use protocol::secret::Secret;
+use protocol::slots::{Further, Slot};
 use protocol::wire;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
@@ -23,7 +24,8 @@ pub async fn serve(
         (contents.current(&name, version)?.clone(), contents.owner, contents.revision_key(&name))
     };
     let (mut asks, executor) = wire::split(socket).ok()?;
-    executor.send(&Loan { listed: entry.listed(), owner, revision_key, lent: lent(&entry)? });
+    let (lent, further) = (lent(&entry)?, further(&entry));
+    executor.send(&Loan { listed: entry.listed(), owner, revision_key, lent, further });
     let executor = executor.retype::<Answer>();
     loop {
         let answer = match asks.next().await.ok()? {
@@ -43,11 +45,19 @@ fn lent(entry: &Entry) -> Option<Lent> {
         Service::Ssh(host) if host.uses_key() => {
             ssh::public_half(&entry.rules, secret.0.reveal()).map(Lent::PublicKey)
         }
-        _ if refreshes(&entry.rules) => {
-            Some(Lent::Refresh { token: copy(&secret), client_secret: copy(&entry.client_secret) })
-        }
+        _ if refreshes(&entry.rules) => Some(Lent::Refresh { token: copy(&secret) }),
         _ => Some(Lent::Secret(copy(&secret))),
     }
+}
+
+fn further(entry: &Entry) -> Further {
+    let mut further = Further::default();
+    for slot in Slot::ALL {
+        if let Some(held) = entry.further(slot) {
+            further.insert(slot, Secret::new(held.0.reveal()));
+        }
+    }
+    further
 }
 
 /// Only while the vault is open and the credential is as it was lent.

@@ -41,19 +41,30 @@ impl Broker {
                 operation.reason = claim(reason);
                 operation.credential = Some(capability.credential.clone());
                 operation.capability = Some(capability);
-                operation.take(Work { request, if_revision, delivery: Delivery::Kept });
+                operation.take(Work {
+                    request,
+                    if_revision,
+                    delivery: Delivery::Kept,
+                    routed: None,
+                });
                 (Goal::Prepared, view, Ok(First::Clear))
             }
-            Call::Stream(credential, mut request) => {
+            Call::Stream(credential, mut request, _) => {
                 let routed = self.listed(&credential).and_then(|it| it.credential.route(&request));
                 operation.credential = Some(credential.clone());
+                let effect = routed.as_ref().ok().map(|(clearance, _)| clearance.effect);
                 let first = routed.map(|(clearance, routed)| {
                     let name = clearance.name.clone();
                     (operation.capability, request) =
                         (Some(CapabilityId { credential, name }), routed);
                     First::Proceed(clearance)
                 });
-                operation.take(Work { request, if_revision: None, delivery: Delivery::Streamed });
+                operation.take(Work {
+                    request,
+                    if_revision: None,
+                    delivery: Delivery::Streamed,
+                    routed: effect,
+                });
                 (Goal::Stream, NO_PAGE, first)
             }
             Call::Grant(credential, view) => {
@@ -125,6 +136,10 @@ impl Broker {
         };
         let rules = &self.listed(&capability.credential)?.credential;
         let clearance = rules.clear(&capability.name, &work.request)?.clearance();
+        if work.routed.is_some_and(|effect| effect != clearance.effect) {
+            let why = "The owner changed this credential meanwhile. Make the request again.";
+            return Err(Code::Unavailable.because(why));
+        }
         self.proceed(id, clearance)
     }
 
@@ -182,7 +197,11 @@ impl Work {
             let message = format!("The body is past {} MiB. Send less.", limit / MIB);
             return Err(Code::TooLarge.because(message));
         }
-        if self.if_revision.as_ref().is_some_and(|revision| revision.0.len() > REVISION_LIMIT) {
+        if self
+            .if_revision
+            .as_ref()
+            .is_some_and(|revision| revision.to_string().len() > REVISION_LIMIT)
+        {
             return Err(Code::TooLarge
                 .because("`if_revision` is past 8 KiB. Give the `revision` of a read."));
         }

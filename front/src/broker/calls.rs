@@ -6,6 +6,7 @@ use protocol::caller::CallerId;
 use protocol::clock::Moment;
 use protocol::ids::{CredentialName, OperationId, SessionId};
 use protocol::messages::agent::{Answer, Ask, Call, DEFAULT_WAIT, Offer, Sequence, View};
+use protocol::messages::keeper::Listed;
 use protocol::refusal::{Code, Refusal};
 use protocol::wire::WireError;
 use std::time::Duration;
@@ -124,6 +125,12 @@ impl Broker {
                 self.stop(id, &why, SentWrites::Stop);
                 self.wake(id);
             }
+            Call::Stream(name, _, known)
+                if let Ok(listed) = self.listed(&name)
+                    && known != Some(listed.version) =>
+            {
+                self.reply(asker, Answer::Rules(self.offer(session, listed)));
+            }
             call => self.begin(asker, session, call),
         }
     }
@@ -131,11 +138,13 @@ impl Broker {
     fn catalog(&self, session: SessionId, only: Option<CredentialName>) -> Answer {
         let credentials = (self.vault.iter().flat_map(|vault| &vault.credentials))
             .filter(|(name, _)| only.as_ref().is_none_or(|only| only == *name))
-            .map(|(name, listed)| Offer {
-                credential: listed.credential.clone(),
-                granted: self.is_granted(session, name),
-            });
+            .map(|(_, listed)| self.offer(session, listed));
         Answer::Catalog { locked: self.vault.is_none(), credentials: credentials.collect() }
+    }
+
+    fn offer(&self, session: SessionId, Listed { credential, version }: &Listed) -> Offer {
+        let granted = self.is_granted(session, &credential.name);
+        Offer { credential: credential.clone(), version: *version, granted }
     }
 
     /// Of an ended session's write, a session with the same grant may learn the state.

@@ -156,8 +156,7 @@ impl Broker {
             operation.work.as_ref().is_some_and(|work| work.delivery == Delivery::Streamed);
         match (&operation.phase, progress) {
             (Phase::Preparing, Progress::Prepared(prepared)) => {
-                let step =
-                    prepared.and_then(|(instance, snapshot)| self.prepared(id, instance, snapshot));
+                let step = prepared.and_then(|prepared| self.prepared(id, prepared));
                 self.go_on(id, step);
             }
             (Phase::Running, Progress::Head(head)) if operation.result.is_none() => {

@@ -13,6 +13,7 @@ use protocol::outcome::{Delivery, Ending, Exit, Head, Revision, State};
 use protocol::pktline;
 use protocol::refusal::{Code, Refusal};
 use protocol::request::{GitAction, Request};
+use protocol::rules::Effect;
 
 pub struct Operation {
     pub session: SessionId,
@@ -50,6 +51,8 @@ pub struct Work {
     pub request: Request,
     pub if_revision: Option<Revision>,
     pub delivery: Delivery,
+    /// Of a stream: the effect that its shim knows it to have.
+    pub routed: Option<Effect>,
 }
 
 /// A read goes `Held`, `Running`, `Ended`. What needs approval goes through them all, in this order.

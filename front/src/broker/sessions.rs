@@ -79,13 +79,16 @@ impl Broker {
         version: String,
         introduction: Introduction,
     ) -> Welcome {
-        let Introduction { coverage, claims: Claims { client_name, directory, command, .. } } =
-            introduction;
-        let [client_name, directory, command] = [client_name, directory, command].map(claim);
+        let Introduction {
+            coverage,
+            claims: Claims { client_name, directory, command, arguments, .. },
+        } = introduction;
+        let [client_name, directory, command, arguments] =
+            [client_name, directory, command, arguments].map(claim);
         let who = Who {
             verified: caller.agent,
             coverage,
-            claimed: Claims { client_name, directory, command, reason: None },
+            claimed: Claims { client_name, directory, command, arguments, reason: None },
         };
         let run = (caller.within.iter().filter(|_| coverage == Coverage::Process))
             .filter_map(|ancestor| Some(self.connections.get(ancestor)?.session))
@@ -297,8 +300,10 @@ impl Line {
     }
 
     pub(super) fn by(self, who: &Who) -> Self {
-        let (verified, claimed) =
-            (Some(who.verified.clone().into()), Some(who.claimed.clone().into()));
+        let (verified, claimed) = (
+            Some(who.verified.clone().into()),
+            Some(Claims { arguments: None, ..who.claimed.clone() }.into()),
+        );
         Self { verified, claimed, coverage: Some(who.coverage), ..self }
     }
 }

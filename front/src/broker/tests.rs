@@ -295,9 +295,10 @@ impl World {
             }
             Effect::DropExecutor(_) => (self.gate, self.in_flight) = Default::default(),
             Effect::Secure(id) => self.securing.push(id),
-            Effect::Job(_, Job(id, Order::Prepare(..))) => {
-                let instance = self.gate.as_ref().unwrap().instance();
-                self.report(id, Progress::Prepared(Ok((instance, Snapshot::default()))));
+            Effect::Job(_, Job(id, Order::Prepare(name, request))) => {
+                let gate = self.gate.as_ref().unwrap();
+                let prepared = gate.prepared(&name, &request, Snapshot::default());
+                self.report(id, Progress::Prepared(Ok(prepared)));
             }
             Effect::Job(_, Job(id, Order::ReadBack(..))) => {
                 self.report(id, Progress::ReadBack(None))

@@ -6,8 +6,8 @@ use super::operation::{Outcome, Phase};
 use super::{Broker, Effect, Timer, journal_unavailable};
 use crate::journal::Event;
 use protocol::approval::{Approval, Intent};
-use protocol::ids::{Digest, Instance, OperationId};
-use protocol::messages::job::{Order, Snapshot};
+use protocol::ids::{Digest, OperationId};
+use protocol::messages::job::{Order, Prepared, Snapshot};
 use protocol::outcome::{State, WINDOW};
 use protocol::refusal::{Code, Refusal};
 use protocol::request::{GitAction, GitRequest, Request};
@@ -40,8 +40,7 @@ impl Broker {
     pub(super) fn prepared(
         &mut self,
         id: OperationId,
-        instance: Instance,
-        snapshot: Snapshot,
+        Prepared { instance, snapshot, seal }: Prepared,
     ) -> Result<(), Refusal> {
         let Some((_, capability, work)) = self.working(id) else { return Ok(()) };
         let Snapshot { revision, current } = snapshot;
@@ -57,11 +56,22 @@ impl Broker {
             _ => {}
         }
         let listed = self.listed(&capability.credential)?;
-        let lines = listed.credential.clear(&capability.name, &work.request)?.lines();
+        let cleared = listed.credential.clear(&capability.name, &work.request)?;
+        let (lines, effect) = (cleared.lines(), cleared.capability().effect);
         let (capability, version, request) =
             (capability.clone(), listed.version, work.request.clone());
-        let intent =
-            Intent { operation: id, capability, version, request, lines, revision, instance };
+        let intent = Intent {
+            operation: id,
+            capability,
+            version,
+            request,
+            lines,
+            effect,
+            revision,
+            current: current.clone(),
+            seal,
+            instance,
+        };
         self.operations.entry(id).and_modify(|operation| {
             operation.hash =
                 Some((intent.hash(), Digest::of_value(&(&intent.capability, &intent.request))));

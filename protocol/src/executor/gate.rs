@@ -2,7 +2,8 @@
 
 use crate::approval::{Approval, Intent};
 use crate::clock::Moment;
-use crate::ids::{CapabilityName, Instance, OperationId, PublicKey, random};
+use crate::ids::{CapabilityName, Digest, Instance, OperationId, PublicKey, random};
+use crate::messages::job::{Prepared, Snapshot};
 use crate::messages::keeper::Listed;
 use crate::refusal::{Code, Refusal};
 use crate::request::Request;
@@ -14,17 +15,35 @@ pub struct Gate {
     listed: Listed,
     owner: PublicKey,
     instance: Instance,
+    sealing_key: Digest,
     /// Each is kept until no approval that was signed before it was spent can be live.
     spent: Mutex<HashMap<OperationId, Moment>>,
 }
 
 impl Gate {
     pub fn new(listed: Listed, owner: PublicKey) -> Self {
-        Self { listed, owner, instance: Instance(random()), spent: Mutex::default() }
+        Self {
+            listed,
+            owner,
+            instance: Instance(random()),
+            sealing_key: Digest(random()),
+            spent: Mutex::default(),
+        }
     }
 
-    pub fn instance(&self) -> Instance {
-        self.instance
+    /// Vouches for what was read, so that the front cannot put another diff or revision on the card.
+    pub fn prepared(
+        &self,
+        name: &CapabilityName,
+        request: &Request,
+        snapshot: Snapshot,
+    ) -> Prepared {
+        Prepared { instance: self.instance, seal: self.seal(name, request, &snapshot), snapshot }
+    }
+
+    /// No encoded value is the start of another, so a keyed hash is a sound MAC.
+    fn seal(&self, name: &CapabilityName, request: &Request, snapshot: &Snapshot) -> Digest {
+        Digest::of_value(&(self.sealing_key, name, request, snapshot))
     }
 
     pub(super) fn clear<'a>(
@@ -66,10 +85,18 @@ impl Gate {
         }
         let cleared = self.clear(&intent.capability.name, &intent.request)?;
         let longest = now + cleared.capability().approval_ttl;
-        if cleared.lines() != intent.lines || terms.expires > longest {
+        let snapshot =
+            Snapshot { revision: intent.revision.clone(), current: intent.current.clone() };
+        if cleared.lines() != intent.lines
+            || cleared.capability().effect != intent.effect
+            || self.seal(&intent.capability.name, &intent.request, &snapshot) != intent.seal
+            || terms.expires > longest
+        {
             return Err(unapproved("is not what its card showed"));
         }
-        Self::check_expiry(approval, now)?;
+        if now >= terms.expires {
+            return Err(expired());
+        }
         let mut spent = crate::lock(&self.spent);
         spent.retain(|_, until| now <= *until);
         if spent.insert(intent.operation, longest).is_some() {
@@ -77,14 +104,10 @@ impl Gate {
         }
         Ok(cleared)
     }
+}
 
-    pub fn check_expiry(approval: &Approval, now: Moment) -> Result<(), Refusal> {
-        if now < approval.terms.expires {
-            return Ok(());
-        }
-        Err(Code::Expired
-            .because("The approval expired, so nothing was sent. Make the request again."))
-    }
+pub(super) fn expired() -> Refusal {
+    Code::Expired.because("The approval expired, so nothing was sent. Make the request again.")
 }
 
 fn unapproved(flaw: &str) -> Refusal {

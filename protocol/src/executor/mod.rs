@@ -4,13 +4,15 @@
 mod gate;
 mod links;
 mod sink;
+mod stop;
 
 pub use gate::Gate;
 pub use links::{Links, Tunnels};
-pub use sink::{Full, Input, Sink, Stop};
+pub use sink::{Full, Input, Sink};
+pub use stop::Stop;
 
 use crate::approval::{Approval, Intent};
-use crate::clock::Moment;
+use crate::clock::{Deadline, Moment};
 use crate::ids::{CapabilityName, OperationId};
 use crate::lock;
 use crate::messages::job::{Job, Order, Progress, Report, Snapshot};
@@ -20,7 +22,6 @@ use crate::refusal::{Code, Refusal};
 use crate::request::Request;
 use crate::rules::{Cleared, Effect};
 use crate::wire::{Reader, WireError, Writer};
-use sink::Halt;
 use std::collections::HashMap;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
@@ -29,7 +30,8 @@ pub trait Backend: Send + Sync + 'static {
     /// Reads the object of a write, with no effect. The caller bounds the time.
     fn inspect(&self, write: &Cleared) -> impl Future<Output = Result<Snapshot, Refusal>> + Send;
 
-    /// Does it, at most once. Keeps to the capability's time-out, and heeds [`Sink::stop`].
+    /// Does it, at most once. Keeps to the capability's time-out, and heeds [`Sink::stop`]: also
+    /// its [`Stop::authority`], at the last moment before the first byte leaves.
     /// `revision` is the one that the owner approved, and that `inspect` has just seen again.
     fn perform(
         &self,
@@ -107,7 +109,7 @@ impl<B: Backend> Executor<B> {
             }),
             Order::Prepare(name, request) => {
                 let snapshot = Box::pin(self.prepare(&name, &request, &sink)).await;
-                Progress::Prepared(snapshot.map(|snapshot| (self.gate.instance(), snapshot)))
+                Progress::Prepared(snapshot.map(|it| self.gate.prepared(&name, &request, it)))
             }
             Order::Execute(intent, approval, _) => {
                 Box::pin(self.execute(&intent, &approval, &mut sink))
@@ -137,12 +139,12 @@ impl<B: Backend> Executor<B> {
         if cleared.capability().effect == Effect::Read {
             return Ok(Snapshot::default());
         }
-        let stop = sink.stop();
+        let (stop, deadline) = (sink.stop(), Deadline::after(cleared.capability().timeout));
         let mut snapshot = tokio::select! {
             biased;
-            () = stop.reached(Halt::Withhold) => return Err(Stop::refusal()),
+            refusal = stop.lapsed() => return Err(refusal),
             snapshot = self.backend.inspect(cleared) => snapshot?,
-            () = tokio::time::sleep(cleared.capability().timeout) => {
+            () = deadline.reached() => {
                 return Err(Code::Timeout.because(
                     "Reading the object's revision took too long, so nothing was written. Try again.",
                 ));
@@ -159,6 +161,7 @@ impl<B: Backend> Executor<B> {
         sink: &mut Sink,
     ) -> Result<Progress, Refusal> {
         let cleared = self.gate.spend(intent, approval, Moment::now())?;
+        sink.approved_until(approval.terms.expires);
         if intent.revision.is_some()
             && self.inspect(&cleared, sink).await?.revision != intent.revision
         {
@@ -168,7 +171,7 @@ impl<B: Backend> Executor<B> {
             ));
         }
         // Reading the revision took time.
-        Gate::check_expiry(approval, Moment::now())?;
+        sink.stop().authority()?;
         match self.backend.perform(&cleared, intent.revision.as_ref(), sink).await {
             Ending::NotSent(refusal) => return Err(refusal),
             ending => sink.end_result(ending),

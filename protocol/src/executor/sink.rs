@@ -1,9 +1,10 @@
 //! One job's way back to the front, with back-pressure.
 
+use super::stop::{Halt, Stop};
+use crate::clock::Moment;
 use crate::ids::OperationId;
 use crate::messages::job::{Order, Progress, Report};
 use crate::outcome::{CHUNK, Delivery, Ending, Head, KEPT_LIMIT, Stream, WINDOW};
-use crate::refusal::{Code, Refusal};
 use crate::wire::{WireError, Writer};
 use bytes::Bytes;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ pub struct Sink {
     reports: Writer<Report>,
     kept: usize,
     stop: Stop,
+    sequel: Option<String>,
     stream: Option<(Arc<Semaphore>, Option<mpsc::UnboundedReceiver<Bytes>>)>,
 }
 
@@ -43,7 +45,9 @@ impl Sink {
                 ((window.clone(), Some(receiver)), (window, sender))
             })
             .unzip();
-        let sink = Self { id, delivery, reports, kept: 0, stop: Stop(stopped), stream: ours };
+        let watched = Stop { halt: stopped, expires: None };
+        let sink =
+            Self { id, delivery, reports, kept: 0, stop: watched, stream: ours, sequel: None };
         (sink, Remote { stop, stream: theirs })
     }
 
@@ -53,6 +57,20 @@ impl Sink {
 
     pub fn stop(&self) -> Stop {
         self.stop.clone()
+    }
+
+    pub(super) fn approved_until(&mut self, expires: Moment) {
+        self.stop.expires = Some(expires);
+    }
+
+    /// Where this write's read-back is to look, if only its answer tells: what a POST made.
+    pub fn read_back_at(&mut self, place: String) {
+        self.sequel = Some(place);
+    }
+
+    /// What [`Self::read_back_at`] was given.
+    pub fn place_to_read_back(&mut self) -> Option<String> {
+        self.sequel.take()
     }
 
     /// Once, before any chunk.
@@ -92,7 +110,9 @@ impl Sink {
     /// What follows is the read-back, which is kept, and which a stopped write needs most of all.
     pub(super) fn end_result(&mut self, ending: Ending) {
         self.report(Progress::End(ending));
+        let sequel = self.sequel.take();
         (*self, _) = Self::new(self.id, Delivery::Kept, self.reports.clone());
+        self.sequel = sequel;
     }
 
     fn report(&self, progress: Progress) {
@@ -113,34 +133,6 @@ impl Remote {
             _ => return Err(WireError::OutOfTurn),
         }
         Ok(())
-    }
-}
-
-#[derive(Clone)]
-pub struct Stop(watch::Receiver<Halt>);
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Halt {
-    No,
-    Withhold,
-    Stop,
-}
-
-impl Stop {
-    /// Ready once the operation has been cancelled or its session has ended.
-    pub async fn requested(&self) {
-        self.reached(Halt::Stop).await
-    }
-
-    pub(super) async fn reached(&self, least: Halt) {
-        if self.0.clone().wait_for(|halt| *halt >= least).await.is_err() {
-            std::future::pending().await
-        }
-    }
-
-    /// The front replaces it with the reason for the stop.
-    pub fn refusal() -> Refusal {
-        Code::Cancelled.because("The operation was stopped.")
     }
 }
 

@@ -2,7 +2,10 @@
 //! any number of [`Ask`]s, answered in any order.
 
 use crate::caller::{Claims, Coverage};
-use crate::ids::{CapabilityId, CredentialName, Digest, Nonce, OperationId, PresetName, SessionId};
+use crate::ids::{
+    CapabilityId, CredentialName, CredentialVersion, Digest, Nonce, OperationId, PresetName,
+    SessionId,
+};
 use crate::outcome::{Head, Revision, State, Stream, Tail, WaitingFor};
 use crate::refusal::Refusal;
 use crate::request::Request;
@@ -72,10 +75,13 @@ pub enum Call {
     },
     /// An operation that completes when the session has this grant.
     Grant(CredentialName, View),
-    /// For `postern run`. The front picks the capability, drops the headers that it does not allow,
+    /// For `postern run`. The front picks the capability, drops the headers that mean nothing,
     /// waits for any cards and executes. Answered with `Head`, `Chunk`s and `Took`s as they come, and
     /// last with an `Operation` that has empty pages.
-    Stream(CredentialName, Request),
+    ///
+    /// The shim must know a read from a write if the front dies. So unless it names the current
+    /// version of the rules, nothing is done, and the answer is `Rules`.
+    Stream(CredentialName, Request, Option<CredentialVersion>),
     /// The reader has taken this many of that stream's bytes. No answer.
     Credit(Sequence, usize),
     /// More of a push's pack, at most a window ahead of `Took`, and only after the first `Took`,
@@ -112,6 +118,7 @@ pub enum Answer {
     },
     /// Oldest first, without results.
     Operations(Vec<Operation>),
+    Rules(Offer),
     Head(OperationId, Head),
     Chunk(Bytes),
     Took(usize),
@@ -120,6 +127,7 @@ pub enum Answer {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Offer {
     pub credential: Credential,
+    pub version: CredentialVersion,
     pub granted: bool,
 }
 

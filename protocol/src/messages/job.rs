@@ -2,7 +2,7 @@
 
 use crate::MIB;
 use crate::approval::{Approval, Intent};
-use crate::ids::{CapabilityName, Instance, OperationId};
+use crate::ids::{CapabilityName, Digest, Instance, OperationId};
 use crate::outcome::{Delivery, Ending, Head, Revision, Stream};
 use crate::refusal::Refusal;
 use crate::request::Request;
@@ -38,7 +38,7 @@ pub struct Report(pub OperationId, pub Progress);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Progress {
-    Prepared(Result<(Instance, Snapshot), Refusal>),
+    Prepared(Result<Prepared, Refusal>),
     Head(Head),
     Chunk(Stream, Bytes),
     /// Credit for this many bytes of input.
@@ -46,6 +46,14 @@ pub enum Progress {
     End(Ending),
     /// Absent when there is nothing to read.
     ReadBack(Option<Ending>),
+}
+
+/// The executor's part of an [`Intent`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Prepared {
+    pub instance: Instance,
+    pub snapshot: Snapshot,
+    pub seal: Digest,
 }
 
 /// A write's object, before the write.

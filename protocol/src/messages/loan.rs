@@ -4,6 +4,7 @@ use super::keeper::Listed;
 use crate::KIB;
 use crate::ids::{Digest, PublicKey};
 use crate::secret::{self, Secret};
+use crate::slots::Further;
 use crate::wire::Message;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -16,18 +17,17 @@ pub struct Loan {
     /// For hashes that an agent sees, so that it cannot test guesses at what it may not see.
     pub revision_key: Digest,
     pub lent: Lent,
+    pub further: Further,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Lent {
     /// A token, a password or a client secret.
     Secret(#[serde(with = "secret::exposed")] Secret),
-    /// OAuth's refresh grant. The client secret is empty for a public client.
+    /// OAuth's refresh grant.
     Refresh {
         #[serde(with = "secret::exposed")]
         token: Secret,
-        #[serde(with = "secret::exposed")]
-        client_secret: Secret,
     },
     /// The public half of an SSH key, in OpenSSH's one-line form. The vault signs.
     PublicKey(String),

@@ -12,6 +12,7 @@ use crate::rules::ssh::SshAuth;
 use crate::rules::{Credential, Service};
 use crate::secret::{self, Secret};
 use crate::settings::Settings;
+use crate::slots::{Further, Slot};
 use crate::wire::{self, Message};
 use crate::{KIB, MIB};
 use serde::{Deserialize, Serialize};
@@ -84,6 +85,8 @@ impl Edit {
 pub struct Put {
     pub rules: Credential,
     pub supply: Supply,
+    /// One that is not given stays as it is, where the secret could.
+    pub further: Further,
     /// Whether a credential of this name may exist.
     pub replace: bool,
 }
@@ -95,9 +98,6 @@ pub enum Supply {
     Given {
         #[serde(with = "secret::exposed")]
         secret: Secret,
-        /// Empty, but for OAuth's refresh grant with a confidential client.
-        #[serde(with = "secret::exposed")]
-        client_secret: Secret,
     },
     /// The secret of the credential that is replaced.
     Keep,
@@ -107,7 +107,7 @@ pub enum Supply {
 
 impl Supply {
     pub fn given(secret: Secret) -> Self {
-        Self::Given { secret, client_secret: Secret::new(&[]) }
+        Self::Given { secret }
     }
 }
 
@@ -188,6 +188,10 @@ pub enum Refused {
         "the new rules of {0} change its destination, trust or auth, so its secret must be entered again; pass --secret-file, or run this at a terminal"
     )]
     NeedsSecret(CredentialName),
+    #[error("the rules of {0} need a {1}; pass {option} PATH, or run `postern add` at a terminal", option = .1.option())]
+    NeedsFurther(CredentialName, Slot),
+    #[error("the {1} of {0} {2}")]
+    Further(CredentialName, Slot, SecretFlaw),
     #[error("the rules of {0} still name a file, or pin no host key; add them with `postern add`")]
     Unresolved(CredentialName),
     #[error(
@@ -237,22 +241,37 @@ pub fn one_line(entry: &[u8]) -> Result<&str, SecretFlaw> {
     }
 }
 
-/// For every secret but an SSH key. A password may be anything; a token is never padded or quoted.
+/// For every secret but an SSH key.
 pub fn check_secret(rules: &Credential, secret: &[u8]) -> Result<(), SecretFlaw> {
-    let text = one_line(secret)?;
     let password = match &rules.service {
         Service::Http(http) => matches!(http.auth, Auth::Basic { user: Some(_) }),
         Service::Ssh(ssh) => ssh.auth == SshAuth::Password {},
     };
+    if password { check_password(secret).map(drop) } else { check_token(secret) }
+}
+
+pub fn check_further(slot: Slot, secret: &[u8]) -> Result<(), SecretFlaw> {
+    match slot {
+        Slot::Client => check_token(secret),
+        Slot::Proxy | Slot::Sudo => check_password(secret).map(drop),
+    }
+}
+
+/// A password may be any line that is long enough to scrub.
+fn check_password(secret: &[u8]) -> Result<&str, SecretFlaw> {
+    let text = one_line(secret)?;
+    if text.len() < 3 { Err(SecretFlaw::Short) } else { Ok(text) }
+}
+
+/// A token is also never padded or quoted.
+fn check_token(secret: &[u8]) -> Result<(), SecretFlaw> {
+    let text = check_password(secret)?;
     let blank = |c: char| c.is_whitespace() || ['\u{200b}', '\u{feff}'].contains(&c);
     let within = |quote| text.starts_with(quote) && text.ends_with(quote);
-    match text.len() {
-        ..3 => Err(SecretFlaw::Short),
-        _ if password => Ok(()),
-        _ if text.trim_matches(blank) != text => Err(SecretFlaw::Padded),
-        _ if within('"') || within('\'') => Err(SecretFlaw::Quoted),
-        _ => Ok(()),
+    if text.trim_matches(blank) != text {
+        return Err(SecretFlaw::Padded);
     }
+    if within('"') || within('\'') { Err(SecretFlaw::Quoted) } else { Ok(()) }
 }
 
 impl Message for Greeting {

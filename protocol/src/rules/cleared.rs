@@ -1,13 +1,13 @@
 //! A request that has passed the rules.
 
 use super::{Capability, Credential, Effect, Rate, Scope, Service};
-use super::{command, git, headers, http, paths};
+use super::{command, git, http, paths};
 use crate::MARKER;
 use crate::ids::{CapabilityName, Digest};
 use crate::refusal::{Code, Refusal};
 use crate::request::{FileAction, GitAction, Request};
-use crate::text::clip;
 use percent_encoding::percent_decode;
+use std::num::NonZeroU32;
 
 /// Only [`Credential::clear`] makes one, and it borrows what was checked.
 pub struct Cleared<'a> {
@@ -21,6 +21,7 @@ pub struct Clearance {
     pub name: CapabilityName,
     pub effect: Effect,
     pub rate: Option<Rate>,
+    pub calls_per_grant: Option<NonZeroU32>,
     pub needs_approval: bool,
     /// Present for a write. An unsettled write blocks others that share it. The journal stores it.
     pub object: Option<Digest>,
@@ -54,7 +55,7 @@ impl Credential {
             Code::NotAllowed => Code::NotAllowed.because(format!("{}.{name} {refusal}", self.name)),
             _ => refusal,
         })?;
-        if capability.effect == Effect::Write && holds_marker(request) {
+        if capability.effect == Effect::Write && holds_marker(request, &plan) {
             return Err(Code::InvalidRequest.because(format!(
                 "The write holds {MARKER}, which would replace a real value. Leave that part out."
             )));
@@ -93,7 +94,7 @@ impl Credential {
     }
 
     /// For `postern run`: the first read capability that allows the request, else the first write
-    /// capability, and the request without the headers that it does not allow.
+    /// capability, and the request without the headers that mean nothing.
     pub fn route(&self, request: &Request) -> Result<(Clearance, Request), Refusal> {
         let mut nearest: Option<Refusal> = None;
         let of =
@@ -101,13 +102,10 @@ impl Credential {
         for capability in of(Effect::Read).chain(of(Effect::Write)) {
             let request = match (&capability.scope, request, &self.service) {
                 (Scope::Http(scope), Request::Http(http), Service::Http(service))
-                    if scope.covers(http) =>
+                    if scope.covers(service, http) =>
                 {
                     let mut http = http.clone();
-                    // An override stays, to be refused: without it the request would mean something else.
-                    http.headers.retain(|(name, _)| {
-                        scope.takes_header(service, name) || headers::overrides_method(name)
-                    });
+                    http.headers.retain(|(name, value)| !scope.drops_header(service, name, value));
                     Request::Http(http)
                 }
                 (Scope::Git(scope), Request::Git(git), _)
@@ -122,8 +120,16 @@ impl Credential {
                 Err(refusal) => nearest = Some(refusal),
             }
         }
-        if let (None, Request::Http(http)) = (&nearest, request) {
-            paths::Path::parse(http.path())?;
+        if let (None, Request::Http(http), Service::Http(service)) =
+            (&nearest, request, &self.service)
+        {
+            paths::Path::parse(http.path(), service.path_style())?;
+            if service.is_alias(&http.target) {
+                return Err(Code::NotAllowed.because(
+                    "This path names its object by an ID, which the rules cannot check. Use the \
+                     object's current name. If it was renamed, the owner can add it under that name.",
+                ));
+            }
         }
         Err(nearest.unwrap_or_else(|| {
             let name = &self.name;
@@ -166,7 +172,8 @@ impl<'a> Cleared<'a> {
             Plan::Git(git) => matches!(git.request.action, GitAction::Push { .. }),
             Plan::Http(_) | Plan::Command(_) => true,
         };
-        self.capability.approve_each || (changes && self.capability.effect == Effect::Write)
+        let asks = matches!(&self.plan, Plan::Http(http) if http.asks.is_some());
+        self.capability.approve_each || asks || (changes && self.capability.effect == Effect::Write)
     }
 
     /// For a card: all that will be sent and where, but for [`Request::payload`] and the secret.
@@ -187,46 +194,27 @@ impl<'a> Cleared<'a> {
     }
 
     pub fn clearance(&self) -> Clearance {
-        let (Capability { name, effect, rate, .. }, needs_approval) =
+        let (Capability { name, effect, rate, calls_per_grant, .. }, needs_approval) =
             (self.capability, self.needs_approval());
         let object = (needs_approval && *effect == Effect::Write).then(|| self.object());
-        Clearance { name: name.clone(), effect: *effect, rate: *rate, needs_approval, object }
-    }
-
-    fn object(&self) -> Digest {
-        let object = match &self.plan {
-            Plan::Http(http) => format!("{} {}", http.request.method, http.path.loosest()),
-            Plan::Git(git) => format!("git {}", git.repository()),
-            Plan::Command(command) => format!("run {} {}", self.capability.name, command.line),
-            Plan::File { root, path, .. } => format!("file {root}/{path}"),
-        };
-        Digest::of(&[self.credential.name.as_str().as_bytes(), b" ", object.as_bytes()])
+        Clearance {
+            name: name.clone(),
+            effect: *effect,
+            rate: *rate,
+            calls_per_grant: *calls_per_grant,
+            needs_approval,
+            object,
+        }
     }
 }
 
-impl Request {
-    /// For the journal and for lists: no body, query or script.
-    pub fn action(&self) -> String {
-        let action = match self {
-            Self::Http(http) => format!("{} {}", http.method, http.path()),
-            Self::Command(command) => (command.args.iter())
-                .filter(|(name, _)| *name != command::SCRIPT)
-                .fold("run".into(), |line, (name, value)| {
-                    format!("{line} {name}={}", clip(value, 64))
-                }),
-            Self::File(file) => format!("{} {}", file.action.verb(), file.path),
-            Self::Git(git) => format!("git {} {}", git.action.verb(), git.repository),
-        };
-        if action.len() > 512 { clip(&action, 512) } else { action }
-    }
-}
-
-fn holds_marker(request: &Request) -> bool {
+fn holds_marker(request: &Request, plan: &Plan) -> bool {
     let within = |bytes: &[u8]| {
         let decoded = std::borrow::Cow::from(percent_decode(bytes));
         memchr::memmem::find(&decoded, MARKER.as_bytes()).is_some()
     };
-    within(request.payload())
+    let payload = if let Plan::Http(http) = plan { &http.decoded } else { request.payload() };
+    within(payload)
         || match request {
             Request::Http(http) => {
                 within(http.target.as_bytes())

@@ -1,19 +1,21 @@
 //! Reading a credential file.
 
 use super::command::{CommandScope, Parameter};
+use super::conditions::Condition;
 use super::fields::{Fields, Member};
 use super::git::{GitScope, RefPattern, Repository};
 use super::headers::HeaderPattern;
 use super::http::{Auth, Endpoint, Graphql, Http, HttpScope, RevisionSource};
+use super::parameters::ParameterPattern;
 use super::paths::PathRule;
 use super::rooted::Root;
 use super::ssh::Ssh;
 use super::values::{Flaw, Origin, Rate, Span};
-use super::{Capability, Effect, Rules, Scope, Service};
+use super::{Capability, Effect, RemoteSession, Rules, Scope, Service};
 use crate::ids::{CapabilityName, CredentialName, ParameterName};
 use crate::text::{Inert, clip};
 use serde::Deserialize;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, num::NonZeroU32};
 use toml::Spanned;
 
 const LIMIT: usize = crate::MIB;
@@ -50,16 +52,22 @@ struct Table {
     approval_ttl: Option<Span>,
     timeout: Option<Span>,
     rate: Option<Rate>,
+    calls_per_grant: Option<NonZeroU32>,
     origin: Option<Origin>,
     auth: Option<Auth>,
     allow: Option<Vec<PathRule>>,
     deny: Option<Vec<PathRule>>,
+    deny_query: Option<Vec<ParameterPattern>>,
+    deny_body: Option<Vec<ParameterPattern>>,
+    ask_if: Option<Vec<Condition>>,
     fields: Option<Fields>,
     withhold: Option<Vec<Member>>,
     request_headers: Option<Vec<HeaderPattern>>,
+    drop_headers: Option<Vec<HeaderPattern>>,
     response_headers: Option<Vec<HeaderPattern>>,
     graphql: Option<Graphql>,
     revision: Option<RevisionKey>,
+    absent_status: Option<Vec<u16>>,
     if_match: Option<bool>,
     git: Option<Vec<Repository>>,
     refs: Option<Vec<RefPattern>>,
@@ -69,6 +77,8 @@ struct Table {
     read_back: Option<Vec<String>>,
     root: Option<Root>,
     script: Option<bool>,
+    tty: Option<bool>,
+    sudo: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -78,10 +88,20 @@ enum Each {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "`revision` is \"none\", a JSON pointer or a command")]
+#[serde(
+    untagged,
+    expecting = "`revision` is \"none\", a JSON pointer, { ignore = […] } or a command"
+)]
 enum RevisionKey {
     Text(String),
     Command(Vec<String>),
+    Hash(Ignoring),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Ignoring {
+    ignore: Vec<Member>,
 }
 
 pub(super) fn parse(source: &str) -> Result<Rules, RulesError> {
@@ -164,6 +184,11 @@ impl Table {
         service: &Service,
     ) -> Result<Capability, String> {
         let scope = self.take_scope(service)?;
+        let mut session = RemoteSession::default();
+        if let Scope::Command(_) | Scope::Script { .. } = scope {
+            session.tty = self.tty.take().unwrap_or_default();
+            session.sudo = self.sudo.take().unwrap_or_default();
+        }
         if let Some(key) = self.leftover() {
             return Err(format!("`{key}` does not belong in a capability for {}", scope.tool()));
         }
@@ -179,6 +204,8 @@ impl Table {
             approval_ttl: self.approval_ttl.unwrap_or(Span::seconds(300)).0,
             timeout,
             rate: self.rate,
+            calls_per_grant: self.calls_per_grant,
+            session,
             scope,
         })
     }
@@ -218,10 +245,9 @@ impl Table {
             self.command.take().ok_or("give one of `command`, `root`, `script` or `git`")?;
         let revision = match self.revision.take() {
             Some(RevisionKey::Command(words)) => Some(words),
-            Some(RevisionKey::Text(text)) if text != "none" => {
-                return Err("`revision` is a command here".into());
-            }
-            _ => None,
+            Some(RevisionKey::Text(text)) if text == "none" => None,
+            Some(_) => return Err("`revision` is a command here".into()),
+            None => None,
         };
         let params = self.params.take().unwrap_or_default();
         CommandScope::new(command, params, stdin, revision, self.read_back.take())
@@ -233,8 +259,17 @@ impl Table {
             None => RevisionSource::Default,
             Some(RevisionKey::Text(text)) if text == "none" => RevisionSource::None,
             Some(RevisionKey::Text(text)) if text.starts_with('/') => RevisionSource::Pointer(text),
-            Some(_) => return Err("`revision` is \"none\" or a JSON pointer such as \"/version\""),
+            Some(RevisionKey::Hash(Ignoring { ignore })) => RevisionSource::Ignoring(ignore),
+            Some(_) => {
+                return Err(
+                    "`revision` is \"none\", { ignore = […] }, or a JSON pointer such as \"/version\"",
+                );
+            }
         };
+        let absent_status = self.absent_status.take().unwrap_or_default();
+        if !absent_status.iter().all(|status| (400..500).contains(status)) {
+            return Err("`absent_status` lists statuses from 400 to 499");
+        }
         Ok(HttpScope {
             endpoint,
             allow: (self.allow.take().filter(|rules| !rules.is_empty()))
@@ -246,7 +281,12 @@ impl Table {
             withhold: self.withhold.take().unwrap_or_default(),
             request_headers: self.request_headers.take().unwrap_or_default(),
             response_headers: self.response_headers.take().unwrap_or_default(),
+            drop_headers: self.drop_headers.take().unwrap_or_default(),
+            deny_query: self.deny_query.take().unwrap_or_default(),
+            deny_body: self.deny_body.take().unwrap_or_default(),
+            ask_if: self.ask_if.take().unwrap_or_default(),
             graphql: self.graphql.take(),
+            absent_status,
             revision,
             if_match: self.if_match.take().unwrap_or_default(),
         })
@@ -257,6 +297,7 @@ impl Table {
             ($($key:ident)*) => { None$(.or(self.$key.as_ref().map(|_| stringify!($key))))* };
         }
         first_given!(origin auth allow deny fields request_headers response_headers graphql revision
-            if_match withhold refs command params stdin read_back root script)
+            if_match withhold refs command params stdin read_back root script tty sudo
+            drop_headers deny_query deny_body ask_if absent_status)
     }
 }

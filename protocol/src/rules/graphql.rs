@@ -22,15 +22,20 @@ struct Body {
     _operation_name: Option<IgnoredAny>,
 }
 
-/// `kind` is the content type that will be sent, in lower case.
-pub(super) fn check(request: &HttpRequest, kind: &str, withhold: &[Member]) -> Result<(), Refusal> {
+/// `kind` is the content type that will be sent, in lower case, and `body` is decoded.
+pub(super) fn check(
+    request: &HttpRequest,
+    kind: &str,
+    body: &[u8],
+    withhold: &[Member],
+) -> Result<(), Refusal> {
     let no_query = || {
         Code::NotAllowed.because(
             "takes well-formed GraphQL queries only, as JSON with `query`, `variables` and \
              `operationName`. A mutation needs a write capability.",
         )
     };
-    let all = documents(request, kind).filter(|all| !all.is_empty()).ok_or_else(no_query)?;
+    let all = documents(request, kind, body).filter(|all| !all.is_empty()).ok_or_else(no_query)?;
     if all.len() > BATCH_LIMIT || all.iter().map(String::len).sum::<usize>() > TEXT_LIMIT {
         return Err(Code::TooLarge
             .because("The request is past 100 queries or 256 KiB of query text. Split it."));
@@ -52,8 +57,8 @@ fn selected<'a>(document: &Document, names: &'a [Member]) -> Option<&'a str> {
     })
 }
 
-fn documents(request: &HttpRequest, kind: &str) -> Option<Vec<String>> {
-    if request.method == Method::Get && request.body.is_empty() {
+fn documents(request: &HttpRequest, kind: &str, body: &[u8]) -> Option<Vec<String>> {
+    if request.method == Method::Get && body.is_empty() {
         let pairs = Vec::from_iter(url::form_urlencoded::parse(request.query().as_bytes()));
         let known =
             pairs.iter().all(|(key, _)| ["query", "variables", "operationName"].contains(&&**key));
@@ -67,9 +72,9 @@ fn documents(request: &HttpRequest, kind: &str) -> Option<Vec<String>> {
     {
         return None;
     }
-    let bodies: Vec<Body> = match request.body.trim_ascii_start().first()? {
-        b'[' => serde_json::from_slice(&request.body).ok()?,
-        _ => vec![serde_json::from_slice(&request.body).ok()?],
+    let bodies: Vec<Body> = match body.trim_ascii_start().first()? {
+        b'[' => serde_json::from_slice(body).ok()?,
+        _ => vec![serde_json::from_slice(body).ok()?],
     };
     Some(bodies.into_iter().map(|body| body.query).collect())
 }

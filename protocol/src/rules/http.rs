@@ -1,17 +1,22 @@
 //! The rules of an HTTP credential.
 
+pub use super::auth::{Auth, ClientAuth, Endpoint, OauthGrant};
+
+use super::aliases::Alias;
+use super::conditions::Condition;
 use super::fields::{Fields, Member};
 use super::headers::{self, HeaderPattern};
-use super::paths::{Path, PathRule};
-use super::values::{Flaw, Origin, Proxy, SafeUrl};
+use super::parameters::{self, ParameterPattern};
+use super::paths::{Path, PathRule, PathStyle};
+use super::values::{Flaw, Origin, Proxy};
 use crate::KIB;
-use crate::address::Destination;
 use crate::refusal::{Code, Refusal};
 use crate::request::HttpRequest;
-use crate::text::quoted;
-use serde::{Deserialize, de::IgnoredAny};
+use crate::text::{clip, quoted};
+use bytes::Bytes;
+use serde::Deserialize;
 use std::collections::BTreeMap;
-use url::{Position, Url, form_urlencoded};
+use url::{Position, Url};
 
 const TARGET_LIMIT: usize = 8 * KIB;
 const HEADERS_LIMIT: usize = 64 * KIB;
@@ -28,62 +33,12 @@ pub struct Http {
     /// PEM certificates, trusted in place of the system's.
     pub ca: Option<String>,
     pub proxy: Option<Proxy>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
-pub enum Auth {
-    Bearer {},
-    /// Without `user`, the secret is the user and the password is empty.
-    Basic {
-        user: Option<String>,
-    },
-    Header {
-        name: HeaderPattern,
-        format: Option<String>,
-    },
-    Query {
-        name: String,
-    },
-    Oauth2 {
-        token_url: SafeUrl,
-        client_id: String,
-        #[serde(default)]
-        scopes: Vec<String>,
-        #[serde(default)]
-        grant: OauthGrant,
-        #[serde(default)]
-        client_auth: ClientAuth,
-    },
-    AwsSigv4 {
-        access_key_id: String,
-        region: String,
-        service: String,
-    },
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum OauthGrant {
-    #[default]
-    ClientCredentials,
-    RefreshToken,
-}
-
-/// How an OAuth client's secret goes to the token endpoint.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ClientAuth {
-    #[default]
-    Basic,
-    Body,
-}
-
-/// Where one capability takes the secret, and how it presents it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Endpoint {
-    pub origin: Origin,
-    pub auth: Auth,
+    #[serde(default)]
+    encoded_slashes: bool,
+    #[serde(default)]
+    literal_paths: bool,
+    #[serde(default)]
+    pub aliases: Vec<Alias>,
 }
 
 #[derive(Debug)]
@@ -93,10 +48,16 @@ pub struct HttpScope {
     pub deny: Vec<PathRule>,
     pub fields: Fields,
     pub withhold: Vec<Member>,
+    pub deny_query: Vec<ParameterPattern>,
+    pub deny_body: Vec<ParameterPattern>,
+    pub ask_if: Vec<Condition>,
     pub request_headers: Vec<HeaderPattern>,
+    pub drop_headers: Vec<HeaderPattern>,
     pub response_headers: Vec<HeaderPattern>,
     pub graphql: Option<Graphql>,
     pub revision: RevisionSource,
+    /// Beside 404 and 410.
+    pub absent_status: Vec<u16>,
     pub if_match: bool,
 }
 
@@ -111,6 +72,8 @@ pub enum RevisionSource {
     /// For PUT, PATCH and DELETE on a path that a read capability covers: its ETag, else its hash.
     Default,
     Pointer(String),
+    /// The hash, without the members that differ from one answer to the next.
+    Ignoring(Vec<Member>),
     None,
 }
 
@@ -122,9 +85,21 @@ pub struct HttpPlan<'a> {
     pub url: Url,
     pub rule: &'a PathRule,
     pub path: Path<'a>,
+    /// The body without its content coding.
+    pub decoded: Bytes,
+    /// The first of `ask_if` that it meets.
+    pub asks: Option<&'a Condition>,
 }
 
 impl Http {
+    pub(super) fn path_style(&self) -> PathStyle {
+        match (self.literal_paths, self.encoded_slashes) {
+            (true, _) => PathStyle::Literal,
+            (false, true) => PathStyle::EncodedSlashes,
+            (false, false) => PathStyle::Unknown,
+        }
+    }
+
     fn sealed(&self, name: &str) -> Option<&str> {
         let found = self.headers.iter().find(|(sealed, _)| sealed.eq_ignore_ascii_case(name));
         found.map(|(_, value)| &**value)
@@ -133,17 +108,44 @@ impl Http {
     /// Whether a sealed header says all that this one does, and so is sent in its place.
     fn supplies(&self, name: &str, value: &str) -> bool {
         self.sealed(name).is_some_and(|sealed| {
-            sealed == value || (name == "content-type" && headers::refines(sealed, value))
+            sealed == value
+                || (matches!(name, "content-type" | "accept") && headers::refines(sealed, value))
         })
     }
 
+    /// Goes on from the capability's name.
+    fn refuse_headers(&self, names: &[&str]) -> Refusal {
+        if let Some((name, own)) = names.iter().find_map(|name| Some((name, self.sealed(name)?))) {
+            let (name, own) = (quoted(name), quoted(own));
+            return Code::NotAllowed.because(format!("takes the header {name} only as {own}."));
+        }
+        let listed = clip(&Vec::from_iter(names.iter().map(|name| quoted(name))).join(", "), KIB);
+        let advice = match names.iter().any(|name| headers::never_sent(name)) {
+            true => "",
+            false => {
+                " The owner can allow it in `request_headers`, drop it under `postern run` with \
+                 `drop_headers`, or for a preset run `postern upgrade`."
+            }
+        };
+        Code::NotAllowed
+            .because(format!("does not take the header {listed}. Leave it out.{advice}"))
+    }
+
     pub(super) fn validate(&self) -> Result<(), Flaw> {
+        if self.literal_paths && self.encoded_slashes {
+            return Err(
+                "`literal_paths` and `encoded_slashes` say opposite things of %2F; keep one",
+            );
+        }
         if self.headers.len() > 100 {
             return Err("`headers` holds at most 100");
         }
         for (name, value) in &self.headers {
             let name = HeaderPattern::try_from(name.clone())?;
-            if headers::never_sent(name.as_str()) || self.auth.header() == Some(name.as_str()) {
+            if headers::never_sent(name.as_str())
+                || name.as_str() == "content-encoding"
+                || self.auth.header() == Some(name.as_str())
+            {
                 return Err(
                     "`headers` cannot hold auth, cookies, or a header that routes or frames a request",
                 );
@@ -161,73 +163,27 @@ impl Http {
     }
 }
 
-impl Auth {
-    /// The header that carries the secret.
-    pub fn header(&self) -> Option<&str> {
-        match self {
-            Self::Header { name, .. } => Some(name.as_str()),
-            Self::Query { .. } => None,
-            _ => Some("authorization"),
-        }
-    }
-}
-
-impl Endpoint {
-    pub(super) fn new(
-        http: &Http,
-        origin: Option<Origin>,
-        auth: Option<Auth>,
-    ) -> Result<Self, Flaw> {
-        let origin = origin.unwrap_or_else(|| http.origin.clone());
-        let endpoint = Self { origin, auth: auth.unwrap_or_else(|| http.auth.clone()) };
-        let oauth = |auth: &Auth| matches!(auth, Auth::Oauth2 { .. });
-        match &endpoint.auth {
-            auth if (oauth(auth) || oauth(&http.auth)) && *auth != http.auth => {
-                Err("oauth2 is set once, in [http], for all capabilities")
-            }
-            Auth::Header { format: Some(format), .. }
-                if !format.contains("{secret}") || !headers::valid_value(format) =>
-            {
-                Err("`auth.format` is one line that holds {secret}")
-            }
-            Auth::Header { name, .. }
-                if headers::never_sent(name.as_str())
-                    && !matches!(name.as_str(), "authorization" | "cookie") =>
-            {
-                Err("the secret cannot go in a header that routes or frames a request")
-            }
-            Auth::Query { name } if name.is_empty() => Err("`auth.name` cannot be empty"),
-            Auth::Basic { user: Some(user) } if user.contains(':') => {
-                Err("`auth.user` cannot hold a colon")
-            }
-            _ if http.proxy.is_some() && endpoint.destinations().any(|to| to.loopback_only) => {
-                Err("a proxy would see the secret in plain http://; use https://")
-            }
-            _ => Ok(endpoint),
-        }
-    }
-
-    pub(super) fn destinations(&self) -> impl Iterator<Item = Destination> {
-        let tokens = match &self.auth {
-            Auth::Oauth2 { token_url, .. } => Some(token_url.destination()),
-            _ => None,
-        };
-        [self.origin.destination()].into_iter().chain(tokens)
-    }
-}
-
 impl HttpScope {
     /// Whether an `allow` rule matches, whatever else may be wrong.
-    pub fn covers(&self, request: &HttpRequest) -> bool {
-        Path::parse(request.path())
+    pub(super) fn covers(&self, service: &Http, request: &HttpRequest) -> bool {
+        Path::parse(request.path(), service.path_style())
             .is_ok_and(|path| path.allowed_by(request.method, &self.allow).is_some())
     }
 
-    pub(super) fn takes_header(&self, service: &Http, name: &str) -> bool {
+    fn takes_header(&self, service: &Http, name: &str) -> bool {
         let sealed = service.sealed(name).is_some();
         headers::may_enter(name, &self.request_headers)
             && self.endpoint.auth.header() != Some(name)
             && (!sealed || self.request_headers.iter().any(|named| named.as_str() == name))
+    }
+
+    /// For `postern run`. Any other header stays, to be sent or refused: without it, the request
+    /// could mean something else.
+    pub(super) fn drops_header(&self, service: &Http, name: &str, value: &str) -> bool {
+        let signed_again = matches!(self.endpoint.auth, Auth::AwsSigv4 { .. })
+            && matches!(name, "x-amz-date" | "x-amz-content-sha256");
+        let idle = headers::means_nothing(name, value, &self.drop_headers);
+        signed_again || (idle && !self.takes_header(service, name))
     }
 
     pub(super) fn clear<'a>(
@@ -238,7 +194,7 @@ impl HttpScope {
         if request.target.len() > TARGET_LIMIT {
             return Err(Code::TooLarge.because("The path and query are past 8 KiB. Shorten them."));
         }
-        let path = Path::parse(request.path())?;
+        let path = Path::parse(request.path(), service.path_style())?;
         let url = Url::parse(&[self.endpoint.origin.as_str(), &request.target].concat())
             .ok()
             .filter(|url| url[Position::BeforePath..Position::AfterQuery] == request.target)
@@ -248,22 +204,41 @@ impl HttpScope {
                      and non-ASCII, or pass the values in `query`.",
                 )
             })?;
+        let rule = self.check_path(request, &path)?;
+        self.check_headers(service, request)?;
+        let decoded = request.decoded()?;
+        let mut plan =
+            HttpPlan { service, scope: self, request, url, rule, path, decoded, asks: None };
+        let kind = plan.content_type();
+        parameters::check(self, request.query(), &kind, &plan.decoded)?;
+        if self.graphql.is_some() {
+            super::graphql::check(request, &kind, &plan.decoded, &self.withhold)?;
+        }
+        plan.asks = self.ask_if.iter().find(|condition| condition.may_hold(&kind, &plan.decoded));
+        Ok(plan)
+    }
+
+    fn check_path(&self, request: &HttpRequest, path: &Path) -> Result<&PathRule, Refusal> {
+        let refuse = |message: String| Err(Code::NotAllowed.because(message));
         if let Some(rule) = path.denied_by(request.method, &self.deny) {
-            return Err(
-                Code::NotAllowed.because(format!("denies {rule}. Only the owner can change that."))
+            return refuse(format!("denies {rule}. Only the owner can change that."));
+        }
+        let Some(rule) = path.allowed_by(request.method, &self.allow) else {
+            let rules = Vec::from_iter(self.allow.iter().map(PathRule::to_string)).join(", ");
+            return refuse(format!(
+                "allows {}. Use one of those, or another capability.",
+                clip(&rules, KIB)
+            ));
+        };
+        if !path.is_allowed_when_split(request.method, &self.allow) {
+            return refuse(
+                "refuses this %2F: some servers read it as a slash, and that path is not allowed. If \
+                 this server does not, the owner can run `postern upgrade` for a preset, or set \
+                 `encoded_slashes = true` in [http]."
+                    .into(),
             );
         }
-        let rule = path.allowed_by(request.method, &self.allow).ok_or_else(|| {
-            let rules = Vec::from_iter(self.allow.iter().map(PathRule::to_string)).join(", ");
-            Code::NotAllowed.because(format!(
-                "allows {}. Use one of those, or another capability.",
-                crate::text::clip(&rules, KIB)
-            ))
-        })?;
-        self.check_headers(service, request)?;
-        let plan = HttpPlan { service, scope: self, request, url, rule, path };
-        self.check_parameters(request, &plan.content_type())?;
-        Ok(plan)
+        Ok(rule)
     }
 
     fn check_headers(&self, service: &Http, request: &HttpRequest) -> Result<(), Refusal> {
@@ -272,37 +247,28 @@ impl HttpScope {
         if size > HEADERS_LIMIT || request.headers.len() > 100 {
             return Err(Code::TooLarge.because("The headers are past 100 or 64 KiB. Send fewer."));
         }
+        let mut refused = Vec::new();
         for (name, value) in &request.headers {
             let lower_case = http::HeaderName::from_lowercase(name.as_bytes()).is_ok();
             if !lower_case || !(self.takes_header(service, name) || service.supplies(name, value)) {
-                let header = quoted(name);
-                return Err(Code::NotAllowed.because(match service.sealed(name) {
-                    Some(own) => format!("takes the header {header} only as {}.", quoted(own)),
-                    None => format!("does not take the header {header}. Leave it out."),
-                }));
-            }
-            if !headers::valid_value(value) {
-                return Err(Code::InvalidRequest
-                    .because(format!("The header {name} has a control character. Remove it.")));
+                refused.push(name.as_str());
+            } else if !headers::valid_value(value) {
+                let message = format!("The header {name} has a control character. Remove it.");
+                return Err(Code::InvalidRequest.because(message));
             }
         }
-        if request.headers.iter().filter(|(name, _)| name == "content-type").count() > 1 {
+        if !refused.is_empty() {
+            return Err(service.refuse_headers(&refused));
+        }
+        let values = |wanted| request.headers.iter().filter(move |(name, _)| name == wanted);
+        if values("content-type").count() > 1 {
             return Err(Code::InvalidRequest.because("Give content-type once."));
         }
+        // An answer of several parts could hold the secret in pieces.
+        if values("range").count() > 1 || values("range").any(|(_, range)| range.contains(',')) {
+            return Err(Code::InvalidRequest.because("Ask for one range at a time."));
+        }
         Ok(())
-    }
-
-    fn check_parameters(&self, request: &HttpRequest, kind: &str) -> Result<(), Refusal> {
-        let refuse = |what: &str| Err(Code::NotAllowed.because(what));
-        if overrides_method(request, kind) {
-            return refuse("does not take `_method`. Set `method` instead.");
-        }
-        if let Auth::Query { name } = &self.endpoint.auth
-            && keys(request.query().as_bytes()).any(|key| key.eq_ignore_ascii_case(name))
-        {
-            return refuse(&format!("sets the parameter {} itself. Leave it out.", quoted(name)));
-        }
-        self.graphql.map_or(Ok(()), |_| super::graphql::check(request, kind, &self.withhold))
     }
 }
 
@@ -328,34 +294,4 @@ impl HttpPlan<'_> {
         let headers = self.headers().map(|(name, value)| format!("{name}: {value}"));
         [format!("{} {}", self.request.method, self.url)].into_iter().chain(headers)
     }
-}
-
-/// Some servers also split at `;`.
-fn keys(form: &[u8]) -> impl Iterator<Item = std::borrow::Cow<'_, str>> {
-    form.split(|byte| *byte == b';').flat_map(form_urlencoded::parse).map(|(key, _)| key)
-}
-
-/// Frameworks look for `_method` in the query, a form, a multipart body or a JSON object.
-fn overrides_method(request: &HttpRequest, kind: &str) -> bool {
-    // PHP reads a leading dot as an underscore, and Rack reads `[a]` as `a`.
-    let is_override = |key: &str| {
-        let key = key.trim_matches(|c: char| c.is_whitespace() || "[]".contains(c));
-        ["_method", ".method"].iter().any(|name| key.eq_ignore_ascii_case(name))
-    };
-    let body = &request.body[..];
-    let in_json = || {
-        serde_json::from_slice::<BTreeMap<String, IgnoredAny>>(body)
-            .is_ok_and(|object| object.keys().any(|key| is_override(key)))
-    };
-    let in_parts = || {
-        memchr::memmem::find_iter(body, b"_method").any(|at| {
-            let opening = body[..at].iter().rev().take_while(|byte| b"\"[]".contains(byte));
-            body[..at - opening.count()].ends_with(b"name=")
-        })
-    };
-    keys(request.query().as_bytes()).any(|key| is_override(&key))
-        || ((kind.is_empty() || kind.contains("urlencoded"))
-            && keys(body).any(|key| is_override(&key)))
-        || (kind.contains("json") && in_json())
-        || (kind.contains("multipart") && in_parts())
 }

@@ -1,8 +1,11 @@
 //! A credential's rules, and the one check of a request against them. The front, the executors and
 //! `postern check` all call [`Credential::clear`].
 
+pub mod aliases;
+mod auth;
 mod cleared;
 pub mod command;
+pub mod conditions;
 pub mod fields;
 mod file;
 pub mod git;
@@ -11,7 +14,9 @@ pub mod headers;
 pub mod http;
 #[cfg(test)]
 mod http_tests;
+pub mod parameters;
 pub mod paths;
+mod record;
 pub mod rooted;
 pub mod ssh;
 mod values;
@@ -23,7 +28,7 @@ pub use values::{Origin, Proxy, Rate, SafeUrl, Span};
 use crate::address::Destination;
 use crate::ids::{CapabilityName, CredentialName};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use std::{collections::BTreeMap, ops::Deref, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroU32, ops::Deref, sync::Arc, time::Duration};
 
 /// Checked rules, without the secret. They are stored and sent as the TOML that they were read from,
 /// so every process reads them with the same parser. Cheap to clone.
@@ -58,7 +63,17 @@ pub struct Capability {
     pub approval_ttl: Duration,
     pub timeout: Duration,
     pub rate: Option<Rate>,
+    pub calls_per_grant: Option<NonZeroU32>,
+    pub session: RemoteSession,
     pub scope: Scope,
+}
+
+/// What a command or a script gets on its host.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RemoteSession {
+    pub tty: bool,
+    /// The sealed sudo password.
+    pub sudo: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,11 +8,21 @@ use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use std::{borrow::Cow, fmt};
 
-/// Each segment, decoded once. An encoded slash stays inside its segment.
-pub struct Path<'a>(Vec<Cow<'a, str>>);
+/// What the owner has said of how the server reads a path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PathStyle {
+    Unknown,
+    /// `%2F` stays inside its segment.
+    EncodedSlashes,
+    /// Decoded once, and then taken as it is, as an object store takes a key.
+    Literal,
+}
+
+/// Each segment, decoded once. An encoded slash stays inside its segment, unless it is literal.
+pub struct Path<'a>(Vec<Cow<'a, str>>, PathStyle);
 
 impl<'a> Path<'a> {
-    pub fn parse(path: &'a str) -> Result<Self, Refusal> {
+    pub fn parse(path: &'a str, style: PathStyle) -> Result<Self, Refusal> {
         let flawed = |flaw| Code::InvalidRequest.because(format!("The path {flaw}."));
         let ambiguous = |what| {
             let message = format!(
@@ -23,7 +33,7 @@ impl<'a> Path<'a> {
         let rest = path
             .strip_prefix('/')
             .ok_or_else(|| flawed("must start with `/`, and is not a URL"))?;
-        if path.contains("//") {
+        if path.contains("//") && style != PathStyle::Literal {
             return Err(ambiguous("an empty segment"));
         }
         let escaped = |after: &str| {
@@ -39,6 +49,13 @@ impl<'a> Path<'a> {
         let segments: Vec<_> = segments
             .collect::<Result<_, _>>()
             .map_err(|_| ambiguous("escapes that are not UTF-8"))?;
+        if style == PathStyle::Literal {
+            let segments = split(&segments);
+            if segments.iter().any(|segment| segment == "." || segment == "..") {
+                return Err(ambiguous("a `.` or `..` segment"));
+            }
+            return Ok(Self(segments.into_iter().map(Cow::from).collect(), style));
+        }
         for segment in &segments {
             let decoded =
                 fully_decoded(segment).ok_or_else(|| ambiguous("many layers of escapes"))?;
@@ -53,7 +70,7 @@ impl<'a> Path<'a> {
                 return Err(ambiguous("a `.` or `..` segment"));
             }
         }
-        Ok(Self(segments))
+        Ok(Self(segments, style))
     }
 
     /// The same for every spelling that some server takes for the same path.
@@ -91,13 +108,43 @@ impl<'a> Path<'a> {
             rule.takes(method) || (method == Method::Head && rule.takes(Method::Get))
         });
         applying.clone().next()?;
+        if self.1 == PathStyle::Literal {
+            let named = Vec::from_iter(self.0.iter().filter(|segment| !segment.is_empty()));
+            return applying
+                .find(|rule| matches(&rule.split, &self.0) || matches(&rule.split, &named));
+        }
         let readings = self.readings();
         applying.find(|rule| readings.iter().any(|reading| matches(&rule.lenient, reading)))
     }
 
     pub fn allowed_by<'r>(&self, method: Method, rules: &'r [PathRule]) -> Option<&'r PathRule> {
-        rules.iter().find(|rule| rule.takes(method) && matches(&rule.segments, &self.0))
+        let pattern = |rule: &'r PathRule| match self.1 {
+            PathStyle::Literal => &rule.split,
+            PathStyle::Unknown | PathStyle::EncodedSlashes => &rule.segments,
+        };
+        rules.iter().find(|rule| rule.takes(method) && matches(pattern(rule), &self.0))
     }
+
+    /// Whether it stays within `rules` on a server that reads `%2F` as a slash, as WSGI does.
+    pub(super) fn is_allowed_when_split(&self, method: Method, rules: &[PathRule]) -> bool {
+        if self.1 != PathStyle::Unknown
+            || !self.0.iter().any(|segment| segment.contains(['/', '%']))
+        {
+            return true;
+        }
+        let again = Vec::from_iter(self.0.iter().map(|segment| {
+            fully_decoded(segment)
+                .filter(|decoded| decoded.contains('/'))
+                .unwrap_or(segment.clone())
+        }));
+        [split(&self.0), split(&again)].iter().all(|reading| {
+            rules.iter().any(|rule| rule.takes(method) && matches(&rule.split, reading))
+        })
+    }
+}
+
+fn split(segments: &[Cow<str>]) -> Vec<String> {
+    segments.iter().flat_map(|segment| segment.split('/')).map(String::from).collect()
 }
 
 fn fully_decoded(segment: &str) -> Option<Cow<'_, str>> {
@@ -132,6 +179,8 @@ pub struct PathRule {
     pub method: Option<Method>,
     text: String,
     segments: Vec<String>,
+    /// Also at each `%2F`.
+    split: Vec<String>,
     lenient: Vec<String>,
 }
 
@@ -157,13 +206,13 @@ impl TryFrom<String> for PathRule {
         if path.contains(['{', '}']) {
             return Err("a rule has no {placeholders}; write `*` for one segment");
         }
-        let parsed = Path::parse(path).map_err(|_| SHAPE)?;
+        let parsed = Path::parse(path, PathStyle::Unknown).map_err(|_| SHAPE)?;
         if parsed.0.iter().any(|segment| segment.contains("**") && segment != "**") {
             return Err("`**` stands alone between slashes");
         }
         let [lenient, ..] = parsed.readings();
         let segments = parsed.0.iter().map(|segment| segment.to_string()).collect();
-        Ok(Self { method, text: text.trim().into(), segments, lenient })
+        Ok(Self { method, text: text.trim().into(), segments, split: split(&parsed.0), lenient })
     }
 }
 

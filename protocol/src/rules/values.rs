@@ -95,6 +95,9 @@ impl TryFrom<String> for SafeUrl {
     type Error = Flaw;
     fn try_from(text: String) -> Result<Self, Flaw> {
         let url = web_url(&text)?;
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err("a URL may not hold a user or password, because rules are not kept secret");
+        }
         let loopback =
             url.domain() == Some("localhost") || address(&url).is_some_and(|ip| ip.is_loopback());
         if url.scheme() == "http" && !loopback {
@@ -142,6 +145,11 @@ impl TryFrom<String> for Origin {
 pub struct Proxy(Url);
 
 impl Proxy {
+    /// Percent-encoded. Present if the proxy wants a login.
+    pub fn user(&self) -> Option<&str> {
+        Some(self.0.username()).filter(|user| !user.is_empty())
+    }
+
     pub fn url(&self) -> &Url {
         &self.0
     }
@@ -154,7 +162,12 @@ impl Proxy {
 impl TryFrom<String> for Proxy {
     type Error = Flaw;
     fn try_from(text: String) -> Result<Self, Flaw> {
-        web_url(&text).map(Self)
+        let url = web_url(&text)?;
+        if url.password().is_some() {
+            return Err("rules are not kept secret, so write http://USER@HOST:PORT, and give the \
+                        password with --proxy-secret-file");
+        }
+        Ok(Self(url))
     }
 }
 
@@ -163,9 +176,6 @@ fn web_url(text: &str) -> Result<Url, Flaw> {
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https") && url.fragment().is_none())
         .ok_or("expected a URL such as https://api.example.com")?;
-    if !url.username().is_empty() || url.password().is_some() {
-        return Err("a URL may not hold a user or password, because rules are not kept secret");
-    }
     if address(&url).is_some_and(|ip| !permitted(ip)) {
         return Err("a credential is never sent to a link-local or metadata address");
     }

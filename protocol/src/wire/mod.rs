@@ -132,7 +132,7 @@ pub enum Door {
 
 impl Hello {
     /// Raise it with every change to a message that a client sends or receives.
-    const PROTOCOL: u32 = 2;
+    const PROTOCOL: u32 = 3;
 
     pub fn new(door: Door) -> Self {
         Self { door, protocol: Self::PROTOCOL, version: crate::VERSION.into() }

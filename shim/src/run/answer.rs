@@ -4,19 +4,23 @@ use super::Run;
 use crate::envelope::{End, Outcome};
 use crate::session::Pending;
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::header::{CONTENT_TYPE, TRAILER};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use http_body_util::{Either, Full};
 use hyper::body::{Body, Frame};
 use protocol::ids::CredentialName;
+use protocol::lock;
 use protocol::messages::agent::{Answer, Call};
-use protocol::outcome::{Head, State, Tail, WINDOW};
+use protocol::outcome::{Head, State, Tail, WINDOW, is_live};
+use protocol::refusal::Code;
 use protocol::request::{GitAction, Request};
 use protocol::rules::{Credential, Effect};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+
+const NOTE: HeaderName = HeaderName::from_static("postern-note");
 
 pub type Response = http::Response<Either<Full<Bytes>, Exchange>>;
 
@@ -26,8 +30,12 @@ pub struct Exchange {
     pub held: VecDeque<Answer>,
     pub rules: Option<Credential>,
     request: Box<Request>,
-    status: StatusCode,
+    /// How much of a promised length is still to come.
+    unsent: Option<u64>,
+    /// The bytes that complete that length. They wait until the outcome is journaled.
+    last: Option<Bytes>,
     uncredited: usize,
+    ended: bool,
     /// Whether hyper has had its turn to write what came before a cut.
     flushed: bool,
 }
@@ -38,20 +46,31 @@ pub struct Exchange {
 pub struct Cut;
 
 impl Exchange {
+    /// Comes back with the front's first word on the request, under rules that both know.
     pub async fn start(run: &Run, name: CredentialName, request: Request) -> Result<Self, Outcome> {
-        let rules = run.rules(&name).await;
-        let session = run.tools.broker.session(|| None).await?;
-        let pending = session.ask(Call::Stream(name, request.clone()));
-        let (held, status) = (VecDeque::new(), StatusCode::OK);
-        Ok(Self {
-            pending,
-            held,
-            rules,
-            request: request.into(),
-            status,
-            uncredited: 0,
-            flushed: false,
-        })
+        loop {
+            let (rules, version) = lock(&run.known).get(&name).cloned().unzip();
+            let session = run.tools.broker.session(|| None).await?;
+            let mut pending = session.ask(Call::Stream(name.clone(), request.clone(), version));
+            // A push must go on reading from git while its card waits. Listing its refs came first.
+            let first = if is_push(&request) { None } else { pending.next().await };
+            if let Some(Answer::Rules(offer)) = first {
+                lock(&run.known).insert(name.clone(), (offer.credential, offer.version));
+                continue;
+            }
+            let (held, request) = (first.into_iter().collect(), request.into());
+            return Ok(Self {
+                pending,
+                held,
+                rules,
+                request,
+                unsent: None,
+                last: None,
+                uncredited: 0,
+                ended: false,
+                flushed: false,
+            });
+        }
     }
 
     pub async fn response(mut self) -> Result<Response, Outcome> {
@@ -60,8 +79,9 @@ impl Exchange {
             last => return Err(self.outcome(last)),
         };
         // Waiting for what follows lets a failure still be told as one, and saves a write.
-        let live = |kind: &str| kind.contains("event-stream") || kind.contains("ndjson");
-        if !headers.iter().any(|(name, kind)| name == "content-type" && live(kind)) {
+        let header =
+            |wanted| headers.iter().find(|(name, _)| name == wanted).map(|(_, value)| value);
+        if !header("content-type").is_some_and(|kind| is_live(kind)) {
             match self.next().await {
                 Some(answer) if !matches!(&answer, Answer::Operation(end) if end.state != State::Completed) =>
                 {
@@ -70,22 +90,21 @@ impl Exchange {
                 last => return Err(self.outcome(last)),
             }
         }
-        let note = self.held.front().and_then(tail_of).and_then(|tail| tail.note.clone());
-        let ours = [
-            Some(("postern-operation".into(), id.to_string())),
-            note.map(|note| ("postern-note".into(), note)),
-        ];
-        self.status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
-        let (status, mut response) = (self.status, http::Response::new(Either::Right(self)));
-        *response.status_mut() = status;
-        // A server must not speak in our name.
-        let theirs = headers.into_iter().filter(|(name, _)| !name.starts_with("postern-"));
-        for (name, value) in theirs.chain(ours.into_iter().flatten()) {
+        self.unsent = header("content-length").and_then(|length| length.parse().ok());
+        let streams = self.unsent.is_none();
+        let mut response = http::Response::new(Either::Right(self));
+        *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
+        for (name, value) in
+            headers.into_iter().chain([("postern-operation".into(), id.to_string())])
+        {
             if let (Ok(name), Ok(value)) =
                 (HeaderName::try_from(name), HeaderValue::try_from(value))
             {
                 response.headers_mut().append(name, value);
             }
+        }
+        if streams {
+            response.headers_mut().insert(TRAILER, NOTE.into());
         }
         Ok(response)
     }
@@ -108,26 +127,49 @@ impl Exchange {
     }
 
     fn outcome(&self, last: Option<Answer>) -> Outcome {
-        let lost = || if self.is_read() { End::lost() } else { End::unknown(None) };
-        Outcome {
-            sequence: Some(self.pending.sequence),
-            end: last.map_or_else(lost, End::Answered),
-        }
+        let end = match last {
+            Some(Answer::Rules(_)) => End::Answered(Answer::Refused(
+                Code::Unavailable
+                    .because("The owner changed this credential meanwhile. Push again."),
+            )),
+            Some(answer) => End::Answered(answer),
+            None if self.may_have_written() => End::unknown(None),
+            None => End::lost(),
+        };
+        Outcome { sequence: Some(self.pending.sequence), end }
     }
 
-    fn is_read(&self) -> bool {
+    /// The front acts only under the very rules that we have, so this is no guess.
+    fn may_have_written(&self) -> bool {
         match &*self.request {
-            Request::Git(git) => !matches!(git.action, GitAction::Push { .. }),
+            Request::Git(_) => is_push(&self.request),
             request => (self.rules.as_ref().and_then(|rules| rules.route(request).ok()))
-                .is_some_and(|(capability, _)| capability.effect == Effect::Read),
+                .is_some_and(|(clearance, _)| clearance.effect == Effect::Write),
         }
     }
 
-    /// The start of an error's body counts as all of it, or the client would lose the status.
-    fn ends_well(&self, last: &Answer) -> bool {
-        matches!(last, Answer::Operation(end) if end.state == State::Completed)
-            && !(self.status.is_success() && tail_of(last).is_some_and(|tail| tail.truncated))
+    fn credit(&mut self, length: usize) {
+        self.uncredited += length;
+        if self.uncredited >= WINDOW / 4 {
+            let credit = std::mem::take(&mut self.uncredited);
+            self.pending.session.tell(Call::Credit(self.pending.sequence, credit));
+        }
     }
+
+    fn ends_well(last: &Answer) -> bool {
+        matches!(last, Answer::Operation(end) if end.state == State::Completed)
+            && !tail_of(last).is_some_and(|tail| tail.truncated)
+    }
+}
+
+fn is_push(request: &Request) -> bool {
+    matches!(request, Request::Git(git) if matches!(git.action, GitAction::Push { .. }))
+}
+
+/// For an echo that was found after the head had gone.
+fn trailer(last: &Answer) -> Option<HeaderMap> {
+    let note = HeaderValue::try_from(tail_of(last)?.note.as_ref()?).ok()?;
+    Some(HeaderMap::from_iter([(NOTE, note)]))
 }
 
 fn tail_of(answer: &Answer) -> Option<&Tail> {
@@ -144,20 +186,36 @@ impl Body for Exchange {
         mut self: Pin<&mut Self>,
         context: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
-        match ready!(self.poll_next(context)) {
-            Some(Answer::Chunk(bytes)) => {
-                self.uncredited += bytes.len();
-                if self.uncredited >= WINDOW / 4 {
-                    let credit = std::mem::take(&mut self.uncredited);
-                    self.pending.session.tell(Call::Credit(self.pending.sequence, credit));
-                }
-                Poll::Ready(Some(Ok(Frame::data(bytes))))
+        loop {
+            if self.ended {
+                return Poll::Ready(None);
             }
-            Some(last) if self.ends_well(&last) => Poll::Ready(None),
-            _ if std::mem::replace(&mut self.flushed, true) => Poll::Ready(Some(Err(Cut))),
-            _ => {
-                context.waker().wake_by_ref();
-                Poll::Pending
+            match ready!(self.poll_next(context)) {
+                Some(Answer::Chunk(bytes)) => {
+                    self.credit(bytes.len());
+                    self.unsent =
+                        self.unsent.map(|unsent| unsent.saturating_sub(bytes.len() as u64));
+                    if self.unsent != Some(0) {
+                        return Poll::Ready(Some(Ok(Frame::data(bytes))));
+                    }
+                    self.last = Some(bytes);
+                }
+                Some(end) if Self::ends_well(&end) => {
+                    self.ended = true;
+                    let frame = self
+                        .last
+                        .take()
+                        .map(Frame::data)
+                        .or_else(|| trailer(&end).map(Frame::trailers));
+                    return Poll::Ready(frame.map(Ok));
+                }
+                _ if std::mem::replace(&mut self.flushed, true) => {
+                    return Poll::Ready(Some(Err(Cut)));
+                }
+                _ => {
+                    context.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
             }
         }
     }

@@ -13,10 +13,9 @@ use hyper::body::{Body, Incoming};
 use protocol::ids::CredentialName;
 use protocol::messages::agent::STREAM_BODY_LIMIT;
 use protocol::refusal::{Code, Refusal};
-use protocol::request::{BadMethod, HttpRequest, Request};
+use protocol::request::{BadMethod, HttpRequest, Method, Request};
 use protocol::rules::Credential;
 use protocol::text::quoted;
-use std::io::Read;
 
 pub fn stranger() -> Response {
     let message = "Only the command of this `postern run` and its descendants may connect. Start a run of your own.";
@@ -41,13 +40,8 @@ async fn translate(
     let method = method
         .map_err(|error: BadMethod| Code::InvalidRequest.because(format!("Here {error}.")))?;
     let mut request = HttpRequest::new(method, without_token(run, &parts));
-    request.headers = (parts.headers.iter())
-        .filter(|(_, value)| !holds_token(run, value))
-        .filter_map(|(name, value)| {
-            Some((name.as_str().into(), str::from_utf8(value.as_bytes()).ok()?.into()))
-        })
-        .collect();
-    request.body = whole(&parts.headers, body).await?;
+    request.headers = headers(run, &parts.headers)?;
+    request.body = collect(body).await?;
     let (name, base) = match host {
         Host::Ours(host) => {
             let name = take_name(&mut request.target)?;
@@ -56,6 +50,7 @@ async fn translate(
         }
         Host::Gh(host) => (gh::credential_for(run, host, &request)?, format!("https://{host}")),
     };
+    take_token_from_path(run, &mut request.target);
     let exchange = Exchange::start(run, name, Request::Http(request)).await?;
     let rules = exchange.rules.clone();
     let mut response = exchange.response().await?;
@@ -75,8 +70,8 @@ fn admit<'a>(run: &Run, door: Door, parts: &'a Parts) -> Result<Host<'a>, Refusa
     if parts.headers.contains_key(ORIGIN) {
         return refuse("Requests from a web page are refused. Leave out the Origin header.");
     }
-    let in_query = parts.uri.query().is_some_and(|query| query.contains(&run.token));
-    if !in_query && !parts.headers.values().any(|value| holds_token(run, value)) {
+    let in_target = parts.uri.path_and_query().is_some_and(|it| it.as_str().contains(&run.token));
+    if !in_target && !parts.headers.values().any(|value| holds_token(run, value)) {
         return refuse("The run's token is missing. Send `Authorization: Bearer $POSTERN_TOKEN`.");
     }
     let host = parts.uri.authority().map(|authority| authority.as_str());
@@ -106,6 +101,27 @@ fn holds_token(run: &Run, value: &HeaderValue) -> bool {
         || basic.is_some_and(|pair| String::from_utf8_lossy(&pair).contains(&run.token))
 }
 
+/// All but those that carry the run's token. The front decides on the others.
+fn headers(run: &Run, all: &HeaderMap) -> Result<Vec<(String, String)>, Refusal> {
+    let mut headers = Vec::with_capacity(all.len());
+    for (name, value) in all.iter().filter(|(_, value)| !holds_token(run, value)) {
+        let value = str::from_utf8(value.as_bytes()).map_err(|_| {
+            Code::InvalidRequest
+                .because(format!("The header {name} is not UTF-8. Encode its value."))
+        })?;
+        headers.push((name.as_str().into(), value.into()));
+    }
+    Ok(headers)
+}
+
+/// For `auth.kind = "path"`: takes `/botTOKEN` off `/botTOKEN/getMe`. The executor puts its own there.
+fn take_token_from_path(run: &Run, target: &mut String) {
+    if let Some((_, after)) = target.split_once(&run.token) {
+        let rest = &after[after.find(['/', '?']).unwrap_or(after.len())..];
+        *target = format!("/{}", rest.strip_prefix('/').unwrap_or(rest));
+    }
+}
+
 fn without_token(run: &Run, parts: &Parts) -> String {
     let (path, Some(query)) = (parts.uri.path(), parts.uri.query()) else {
         return parts.uri.path().into();
@@ -129,29 +145,28 @@ fn take_name(target: &mut String) -> Result<CredentialName, Refusal> {
     Ok(name)
 }
 
-/// The body as the rules and the card must see it: all of it, and not compressed.
-pub async fn whole(headers: &HeaderMap, body: Incoming) -> Result<Bytes, Refusal> {
+async fn collect(body: Incoming) -> Result<Bytes, Refusal> {
     let too_large = || Code::TooLarge.because("The body is past 64 MiB. Send less.");
-    let broken =
-        || Code::InvalidRequest.because("The body is cut short or malformed. Send it again.");
     if body.size_hint().lower() > STREAM_BODY_LIMIT as u64 {
         return Err(too_large());
     }
-    let body = Limited::new(body, STREAM_BODY_LIMIT).collect().await;
-    let body = body
-        .map_err(|error| if error.is::<LengthLimitError>() { too_large() } else { broken() })?
-        .to_bytes();
-    match headers.get(CONTENT_ENCODING).map(HeaderValue::as_bytes) {
-        None | Some(b"identity") => Ok(body),
-        Some(b"gzip") => {
-            let mut plain = Vec::new();
-            let mut decoder =
-                flate2::bufread::MultiGzDecoder::new(&*body).take(STREAM_BODY_LIMIT as u64 + 1);
-            let length = decoder.read_to_end(&mut plain).map_err(|_| broken())?;
-            if length > STREAM_BODY_LIMIT { Err(too_large()) } else { Ok(plain.into()) }
+    match Limited::new(body, STREAM_BODY_LIMIT).collect().await {
+        Ok(body) => Ok(body.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
+        Err(_) => {
+            Err(Code::InvalidRequest.because("The body is cut short or malformed. Send it again."))
         }
-        Some(_) => Err(Code::InvalidRequest.because("Send the body as it is, or in gzip.")),
     }
+}
+
+/// The body without its coding, for git, whose steps are put into our own requests.
+pub async fn whole(headers: &HeaderMap, body: Incoming) -> Result<Bytes, Refusal> {
+    let coding = |value: &HeaderValue| {
+        (CONTENT_ENCODING.to_string(), String::from_utf8_lossy(value.as_bytes()).into())
+    };
+    let headers = headers.get_all(CONTENT_ENCODING).iter().map(coding).collect();
+    HttpRequest { headers, body: collect(body).await?, ..HttpRequest::new(Method::Post, "/") }
+        .decoded()
 }
 
 /// Turns links to the credential's own origins into links to `base`.

@@ -12,12 +12,12 @@ use crate::envelope::{End, Outcome};
 use crate::session::Broker;
 use crate::tools::Tools;
 use os::home::Home;
+use protocol::KIB;
 use protocol::caller::{Claims, Coverage};
-use protocol::ids::{CredentialName, Nonce, random};
-use protocol::messages::agent::{Answer, Call};
+use protocol::ids::{CredentialName, CredentialVersion, Nonce, random};
+use protocol::messages::agent::{Answer, Call, Offer};
 use protocol::rules::Credential;
 use protocol::text::{clip, quoted};
-use protocol::{KIB, lock};
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io;
@@ -60,17 +60,20 @@ struct Run {
     authority: String,
     /// Those named by `--with`.
     with: Vec<Credential>,
-    /// Only for translating. The front decides by its own copy.
-    known: Mutex<HashMap<CredentialName, Credential>>,
+    /// The rules as last heard of. The front decides by its own copy, and corrects an old one.
+    known: Mutex<HashMap<CredentialName, (Credential, CredentialVersion)>>,
 }
 
 /// Gives the command's exit code, or dies of the signal that it died of.
 pub fn run(home: Home, with: Vec<CredentialName>, words: &[OsString]) -> Result<u8, RunError> {
     let mut command = Command::new(words.first().cloned().unwrap_or_default());
     command.args(words.iter().skip(1)).env("POSTERN_HOME", home.path());
-    let line = Vec::from_iter(words.iter().map(|word| word.to_string_lossy())).join(" ");
-    let (client_name, line) = (Some("postern run".into()), Some(clip(&line, KIB)));
-    let claims = Claims { client_name, command: line, ..Claims::default() };
+    let mut said = words.iter().map(|word| word.to_string_lossy());
+    let program = said.next().map(|program| clip(&program, KIB));
+    let arguments =
+        Some(clip(&Vec::from_iter(said).join(" "), KIB)).filter(|line| !line.is_empty());
+    let client_name = Some("postern run".into());
+    let claims = Claims { client_name, command: program, arguments, ..Claims::default() };
     let tools = Tools::new(Broker::new(home, Coverage::Run, claims));
     crate::block_on(launch(tools, with, command))?.map(os::command::exit_like)
 }
@@ -90,9 +93,12 @@ async fn launch(
     for outcome in asked {
         unless_refused(carry(&tools, outcome, None).await)?;
     }
-    let mut with = Vec::new();
-    for name in &names {
-        with.extend(rules_of(&tools, name).await);
+    let (mut with, mut known) = (Vec::new(), HashMap::new());
+    for name in names {
+        if let Some(Offer { credential, version, .. }) = offer(&tools, &name).await {
+            with.push(credential.clone());
+            known.insert(name, (credential, version));
+        }
     }
     let doors = listen::Doors::open().await?;
     let token = format!("postern_{}", Nonce(random()));
@@ -101,7 +107,7 @@ async fn launch(
         token,
         authority: doors.authority()?,
         with,
-        known: Mutex::default(),
+        known: Mutex::new(known),
     });
     environment::prepare(&run, doors.folder(), &mut command)?;
     let program = quoted(&command.get_program().to_string_lossy());
@@ -114,23 +120,9 @@ fn unless_refused(outcome: Outcome) -> Result<Outcome, RunError> {
     if outcome.is_error() { Err(outcome.into()) } else { Ok(outcome) }
 }
 
-async fn rules_of(tools: &Tools, name: &CredentialName) -> Option<Credential> {
+async fn offer(tools: &Tools, name: &CredentialName) -> Option<Offer> {
     match ask(tools, Call::List(Some(name.clone()))).await.end {
-        End::Answered(Answer::Catalog { mut credentials, .. }) => {
-            Some(credentials.pop()?.credential)
-        }
+        End::Answered(Answer::Catalog { mut credentials, .. }) => credentials.pop(),
         _ => None,
-    }
-}
-
-impl Run {
-    /// Absent while the vault is locked, or if it has no such credential.
-    async fn rules(&self, name: &CredentialName) -> Option<Credential> {
-        if let Some(known) = lock(&self.known).get(name) {
-            return Some(known.clone());
-        }
-        let credential = rules_of(&self.tools, name).await?;
-        lock(&self.known).insert(name.clone(), credential.clone());
-        Some(credential)
     }
 }

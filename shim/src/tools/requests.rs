@@ -70,7 +70,8 @@ fn start(
         Code::UnknownCapability.because(message)
     })?;
     let request = request(given)?;
-    let (reason, if_revision) = (given.text("reason")?, given.text("if_revision")?.map(Revision));
+    let (reason, if_revision) =
+        (given.text("reason")?, given.text("if_revision")?.map(Revision::from));
     Ok(Call::Start { capability, request, reason, if_revision, view })
 }
 

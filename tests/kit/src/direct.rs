@@ -79,8 +79,12 @@ impl Signing {
     /// Says whether the vault acknowledged it.
     pub fn add(&self, toml: &str, secret: &str) -> Result<bool> {
         let supply = Supply::given(Secret::new(secret.as_bytes()));
-        let edit =
-            Edit::Put(vec![Put { rules: Credential::parse(toml).unwrap(), supply, replace: true }]);
+        let edit = Edit::Put(vec![Put {
+            rules: Credential::parse(toml).unwrap(),
+            supply,
+            further: Default::default(),
+            replace: true,
+        }]);
         let mut link = connect(&self.owner, &Hello::new(Door::Vault))?;
         let announced = Announced { nonce: link.receive::<Greeting>()?.0, edit: edit.digest() };
         link.send(&owner::Ask::Edit(announced, self.keys.signer.sign(&announced)))?;

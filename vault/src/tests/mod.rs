@@ -29,5 +29,10 @@ fn http(name: &str, auth: &str) -> String {
 
 fn put(source: &str, secret: &str) -> Put {
     let supply = Supply::given(Secret::new(secret.as_bytes()));
-    Put { rules: Credential::parse(source).unwrap(), supply, replace: true }
+    Put {
+        rules: Credential::parse(source).unwrap(),
+        supply,
+        further: Default::default(),
+        replace: true,
+    }
 }

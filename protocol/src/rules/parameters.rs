@@ -1,0 +1,111 @@
+//! Parameters that a request may not have, wherever a server's framework looks for them.
+
+use super::http::{Auth, HttpScope};
+use super::paths::glob;
+use super::values::Flaw;
+use crate::refusal::{Code, Refusal};
+use crate::text::quoted;
+use memchr::memmem;
+use serde::{Deserialize, de::IgnoredAny};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use url::form_urlencoded;
+
+/// A name in `deny_query` or `deny_body`, in which `*` is any run of characters.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ParameterPattern(String);
+
+impl TryFrom<String> for ParameterPattern {
+    type Error = Flaw;
+
+    fn try_from(text: String) -> Result<Self, Flaw> {
+        let plain = |byte: u8| byte.is_ascii_graphic() && !b"=&?[]".contains(&byte);
+        let valid = !text.is_empty() && text.bytes().all(plain);
+        valid.then(|| Self(as_read(&text))).ok_or("a parameter is named alone, such as \"sudo\"")
+    }
+}
+
+/// `kind` is the content type that will be sent, in lower case, and `body` is decoded.
+pub(super) fn check(
+    scope: &HttpScope,
+    query: &str,
+    kind: &str,
+    body: &[u8],
+) -> Result<(), Refusal> {
+    for key in form_keys(query.as_bytes()) {
+        if matches!(&scope.endpoint.auth, Auth::Query { name } if key.eq_ignore_ascii_case(name)) {
+            return refuse(format!("sets the parameter {} itself. Leave it out.", quoted(&key)));
+        }
+        check_key(&key, &scope.deny_query)?;
+    }
+    let check = |key: &str| check_key(key, &scope.deny_body);
+    if kind.is_empty() || kind.contains("urlencoded") {
+        form_keys(body).try_for_each(|key| check(&key))?;
+    }
+    if kind.contains("multipart") {
+        part_names(body).try_for_each(|name| check(&name))?;
+    }
+    if kind.contains("json") && !body.is_empty() {
+        match serde_json::from_slice::<BTreeMap<String, IgnoredAny>>(body) {
+            Ok(object) => object.keys().try_for_each(|key| check(key))?,
+            Err(_) if scope.deny_body.is_empty() || is_json_array(body) => {}
+            // A lenient server could find a key that we did not.
+            Err(_) => return refuse("takes as JSON only a well-formed object or array.".into()),
+        }
+    }
+    Ok(())
+}
+
+fn check_key(key: &str, denied: &[ParameterPattern]) -> Result<(), Refusal> {
+    let name = as_read(key);
+    if name == "_method" {
+        return refuse("does not take `_method`. Set `method` instead.".into());
+    }
+    if denied.iter().any(|ParameterPattern(pattern)| glob(pattern, &name)) {
+        return refuse(format!("denies the parameter {}. Leave it out.", quoted(key)));
+    }
+    Ok(())
+}
+
+/// Goes on from the capability's name.
+fn refuse(message: String) -> Result<(), Refusal> {
+    Err(Code::NotAllowed.because(message))
+}
+
+fn is_json_array(body: &[u8]) -> bool {
+    serde_json::from_slice::<Vec<IgnoredAny>>(body).is_ok()
+}
+
+/// Rack reads `[a]` and `a[b]` as `a`, PHP reads a dot as an underscore, and some ignore case.
+fn as_read(key: &str) -> String {
+    let start = key.trim_start_matches(|c: char| c.is_whitespace() || "[]".contains(c));
+    let name = start.split(['[', ']']).next().unwrap_or_default().trim_end();
+    name.to_uppercase().to_lowercase().replace('.', "_")
+}
+
+/// Some servers also split at `;`.
+fn form_keys(form: &[u8]) -> impl Iterator<Item = Cow<'_, str>> {
+    form.split(|byte| *byte == b';').flat_map(form_urlencoded::parse).map(|(key, _)| key)
+}
+
+/// Each `name=` in the lines that could be a part's headers, whatever the boundary is.
+fn part_names(body: &[u8]) -> impl Iterator<Item = String> {
+    let (mut rest, mut names) = (body, Vec::new());
+    while !rest.is_empty() {
+        let lines = rest.split_inclusive(|byte| *byte == b'\n');
+        let length = lines.take_while(|line| *line != b"\r\n").map(<[u8]>::len).sum();
+        let (headers, content) = rest.split_at(length);
+        let headers = String::from_utf8_lossy(headers).to_ascii_lowercase().replace('\\', "");
+        for parameter in headers.split([';', ':', '\n']) {
+            if let Some((key, value)) = parameter.split_once('=')
+                && matches!(key.trim(), "name" | "name*")
+            {
+                let value = value.rsplit('\'').next().unwrap_or_default().trim().trim_matches('"');
+                names.push(percent_encoding::percent_decode_str(value).decode_utf8_lossy().into());
+            }
+        }
+        rest = memmem::find(content, b"\n--").map_or(&[], |boundary| &content[boundary + 1..]);
+    }
+    names.into_iter()
+}
