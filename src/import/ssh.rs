@@ -2,23 +2,29 @@
 //! one signed change.
 
 use crate::client::vault;
-use crate::commands::add;
+use crate::commands::add::{self, SecretFiles};
 use crate::draft::Draft;
 use crate::failure::{Failure, Outcome};
 use crate::files;
 use crate::output::{self, listed, say};
 use crate::passphrase::Passphrase;
 use crate::presets::Preset;
-use crate::ssh::{self, config::HostConfig, key, pins};
+use crate::ssh::config::{HostConfig, Target, Way};
+use crate::ssh::keyring::{Identity, Keyring, Route};
+use crate::ssh::probe::Silence;
+use crate::ssh::{self, key, known, pins};
 use os::home::Home;
 use protocol::ids::CredentialName;
-use protocol::messages::owner::{Put, Refused};
+use protocol::messages::owner::{Put, Refused, Supply};
 use protocol::rules::Credential;
-use protocol::rules::ssh::Ssh;
+use protocol::rules::ssh::{Distrust, Pin, PinKind, Ssh, Trust};
+use protocol::secret::Secret;
+use protocol::slots::{Further, Slot};
 use protocol::text::Inert;
-use russh::keys::{Certificate, PrivateKey};
-use std::collections::BTreeMap;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, value};
 
 const MOST_JUMPS: usize = 8;
@@ -37,12 +43,15 @@ pub struct Args {
     /// Read this file instead of ~/.ssh/config
     #[arg(long, short = 'F', value_name = "PATH")]
     config: Option<PathBuf>,
-    /// The private key, for hosts whose configuration names none
+    /// The private key, in place of those that the configuration names
     #[arg(long, value_name = "PATH")]
     secret_file: Option<PathBuf>,
     /// Read the passphrase of encrypted keys from this file instead of asking for it
     #[arg(long, value_name = "PATH")]
     key_passphrase_file: Option<PathBuf>,
+    /// With `sudo = true`: read the sudo password of all these hosts from this file or pipe
+    #[arg(long, value_name = "PATH")]
+    sudo_secret_file: Option<PathBuf>,
     /// Replace credentials that have these names
     #[arg(long)]
     replace: bool,
@@ -58,51 +67,60 @@ struct Fleet<'a> {
     args: &'a Args,
     template: DocumentMut,
     hosts: BTreeMap<CredentialName, Host>,
-    /// Each file is opened, and its passphrase asked for, once.
-    keys: BTreeMap<PathBuf, PrivateKey>,
+    keyring: Keyring,
+    sudo: Option<Secret>,
 }
 
 struct Host {
     put: Put,
     key_file: PathBuf,
-    only_a_jump: bool,
+    route: Rc<Route>,
 }
 
 pub fn run(home: &Home, args: Args) -> Outcome {
     vault::unlocked(home)?;
-    let (hosts, keys) = Default::default();
-    let mut fleet = Fleet { home, args: &args, template: template(&args.rules)?, hosts, keys };
-    for target in &args.hosts {
-        fleet.add(target, None, 0)?;
+    let (template, rules) = template(&args.rules)?;
+    let keyring = Keyring::new(args.secret_file.clone(), args.key_passphrase_file.as_deref())?;
+    let sudo =
+        args.sudo_secret_file.as_deref().map(|file| sudo_password(file, &rules)).transpose()?;
+    let mut fleet = Fleet { home, args: &args, template, hosts: BTreeMap::new(), keyring, sudo };
+    let options = Vec::from_iter(args.config.iter().map(|file| ('F', file.display().to_string())));
+    for name in &args.hosts {
+        fleet.add(Target { name: name.clone(), options: options.clone() }, 0)?;
     }
-    if let Some(first) = fleet.hosts.values().find(|host| !host.only_a_jump) {
+    if let Some(first) = fleet.hosts.values().find(|host| !host.route.only_a_jump) {
         add::review(&first.put.rules).print()?;
     }
     say("\nEach of these hosts gets those capabilities, unless it is only a jump host:")?;
-    output::table(fleet.hosts.values().filter_map(Host::row))?;
+    output::table(fleet.hosts.values().map(Host::row))?;
     let names = listed(fleet.hosts.keys());
+    let originals = BTreeSet::from_iter(fleet.hosts.values().map(|host| host.key_file.clone()));
     let puts = fleet.hosts.into_values().map(|host| host.put).collect();
     add::seal(home, &args.passphrase.keys(home)?, puts)?;
     say(format!("\nImported {names}."))?;
     say("These originals remain, where any program of yours can read them:")?;
-    fleet.keys.keys().try_for_each(|path| say(format!("  {}", Inert(path.display().to_string()))))
+    originals.iter().try_for_each(|path| say(format!("  {}", Inert(path.display().to_string()))))
 }
 
 impl Fleet<'_> {
     /// `depth` counts the hosts that jump through this one.
-    fn add(
-        &mut self,
-        target: &str,
-        through: Option<&str>,
-        depth: usize,
-    ) -> Outcome<CredentialName> {
-        let config = HostConfig::of(target, through, self.args.config.as_deref())?;
-        let (name, mut table) = (name(&config.alias)?, self.route(&config, depth)?);
-        let old = vault::find(self.home, &name)?;
-        let is_this = |other: &Credential| {
-            let this = self.draft(&name, table.clone(), true).and_then(|draft| draft.rules());
-            this.is_ok_and(|this| ssh::of(&this).map(route) == ssh::of(other).map(route))
+    fn add(&mut self, target: Target, depth: usize) -> Outcome<Rc<Route>> {
+        let config = HostConfig::of(target)?;
+        let (name, way, only_a_jump) = (name(&config.alias)?, config.way()?, depth > 0);
+        let jump = match way.jump.clone() {
+            Some(_) if depth == MOST_JUMPS => return Err(Refused::JumpCircle(name).into()),
+            Some(jump) => Some(self.add(jump, depth + 1)?),
+            None => None,
         };
+        let known = known::of(&config)?;
+        let table = table(&config, &way, &known.pins, jump.as_deref());
+        let mut draft = self.draft(&name, table, only_a_jump)?;
+        let ssh = ssh_of(&draft.rules()?)?;
+        let mut route = Route { name, ssh, config, jump, only_a_jump, identity: OnceCell::new() };
+        let name = route.name.clone();
+
+        let old = vault::find(self.home, &name)?;
+        let is_this = |other| ssh::of(other).map(login) == Some(login(&route.ssh));
         match (self.hosts.get(&name), &old) {
             (Some(host), _) if !is_this(&host.put.rules) => {
                 return Err(Failure::new(format!(
@@ -110,61 +128,65 @@ impl Fleet<'_> {
                      ssh's configuration"
                 )));
             }
-            (Some(host), _) if depth > 0 || !host.only_a_jump => return Ok(name),
-            (None, Some(old)) if depth > 0 && is_this(old) => return Ok(name),
-            (_, Some(_)) if depth > 0 || !self.args.replace => {
+            (Some(host), _) if only_a_jump || !host.route.only_a_jump => {
+                return Ok(host.route.clone());
+            }
+            (None, Some(old)) if only_a_jump && is_this(old) => {
+                return Ok(Rc::new(Route { ssh: ssh_of(old)?, ..route }));
+            }
+            (_, Some(_)) if only_a_jump || !self.args.replace => {
                 return Err(Refused::Taken(name).into());
             }
             _ => {}
         }
         old.iter().try_for_each(|old| add::confirm_loss(old, self.args.discard_key))?;
-        let key_file = config.key_file(self.args.secret_file.as_deref())?;
-        if !self.keys.contains_key(&key_file) {
-            let key = key::read(&key_file, self.args.key_passphrase_file.as_deref())?;
-            self.keys.insert(key_file.clone(), key);
+
+        if known.inferred && known.pins.iter().any(Pin::vouches) && !self.pins_fit(&route)? {
+            let revoked = known.pins.iter().filter(|pin| !pin.vouches());
+            draft.document["ssh"]["host_keys"] = value(Array::from_iter(revoked.map(Pin::line)));
         }
-        let key = &self.keys[&key_file];
-        if let Some(cert) = certificate(&config, &key_file, key) {
-            table["auth"]["cert"] = value(cert);
-        }
-        let mut draft = self.draft(&name, table, depth > 0)?;
         pins::settle(&mut draft, old.as_ref())?;
+        route.ssh = ssh_of(&draft.rules()?)?;
+
+        let Identity { file: key_file, cert } = self.keyring.identity(&route)?;
+        if let Some(cert) = cert {
+            draft.document["ssh"]["auth"]["cert"] = value(cert.to_openssh()?);
+        }
         let rules = draft.rules()?;
-        let supply = key::given(ssh::of(&rules).ok_or(Refused::Unresolved(name.clone()))?, key)?;
-        let put = Put { rules, supply, further: Default::default(), replace: self.args.replace };
-        self.hosts.insert(name.clone(), Host { put, key_file, only_a_jump: depth > 0 });
-        Ok(name)
+        let supply = key::given(&ssh_of(&rules)?, &*self.keyring.key(&key_file)?)?;
+        let further = self.further(&rules, &supply, old.as_ref())?;
+        let put = Put { rules, supply, further, replace: self.args.replace };
+        let route = Rc::new(route);
+        self.hosts.insert(name, Host { put, key_file, route: route.clone() });
+        Ok(route)
     }
 
-    /// The `[ssh]` table. Jump hosts are added on the way.
-    fn route(&mut self, config: &HostConfig, depth: usize) -> Outcome<Table> {
-        let alias = &config.alias;
-        if config.get("proxycommand").is_some() {
-            return Err(Failure::new(format!(
-                "{alias} is reached by a ProxyCommand, which cannot be imported; use ProxyJump, or \
-                 leave this host out"
-            )));
+    /// The sudo password: the file's for every host, or else each host's own.
+    fn further(
+        &self,
+        rules: &Credential,
+        key: &Supply,
+        old: Option<&Credential>,
+    ) -> Outcome<Further> {
+        let Some(password) = self.sudo.as_ref().filter(|_| rules.has_slot(Slot::Sudo)) else {
+            return SecretFiles::default().further(rules, key, old);
+        };
+        let mut further = Further::default();
+        further.insert(Slot::Sudo, Secret::new(password.reveal()));
+        Ok(further)
+    }
+
+    /// False if the host has a key that they do not cover, which makes it an unknown host.
+    fn pins_fit(&mut self, route: &Route) -> Outcome<bool> {
+        match self.keyring.probe(route) {
+            Err(Silence::Distrusted(Distrust::Unpinned(_))) => Ok(false),
+            Err(Silence::Distrusted(shown)) => Err(Failure::new(format!(
+                "{} showed {shown}; have its certificate issued anew, or put the line in its \
+                 /etc/ssh/ssh_host_ed25519_key.pub into known_hosts",
+                route.config.alias
+            ))),
+            Ok(_) | Err(Silence::Unreachable | Silence::Jump) => Ok(true),
         }
-        let host = config.get("hostname").unwrap_or(alias);
-        let port: u16 = config.get("port").unwrap_or("22").parse()?;
-        let known = config.known_keys(host, port)?;
-        let known = known.iter().map(|key| key.to_openssh()).collect::<Result<Array, _>>()?;
-        let mut table = Table::from_iter([
-            ("host", value(host)),
-            ("port", value(i64::from(port))),
-            ("user", value(config.get("user").unwrap_or_default())),
-            ("host_keys", value(known)),
-            ("auth", value(InlineTable::from_iter([("kind", "key")]))),
-        ]);
-        if let Some(jumps) = config.get("proxyjump") {
-            if depth == MOST_JUMPS {
-                return Err(Refused::JumpCircle(name(alias)?).into());
-            }
-            let (before, last) =
-                jumps.rsplit_once(',').map_or((None, jumps), |(a, b)| (Some(a), b));
-            table["jump"] = value(self.add(last, before, depth + 1)?.as_str());
-        }
-        Ok(table)
     }
 
     fn draft(&self, name: &CredentialName, ssh: Table, only_a_jump: bool) -> Outcome<Draft> {
@@ -179,22 +201,21 @@ impl Fleet<'_> {
 }
 
 impl Host {
-    fn row(&self) -> Option<[String; 4]> {
-        let Ssh { user, host, port, host_keys, jump, .. } = ssh::of(&self.put.rules)?;
+    fn row(&self) -> [String; 4] {
+        let Ssh { user, host, port, jump, .. } = &self.route.ssh;
         let through = jump.as_ref().map(|jump| format!(" through {jump}")).unwrap_or_default();
-        let note = if self.only_a_jump { " (jump host)" } else { "" };
-        let keys = host_keys.iter().filter_map(|line| pins::parse(line));
-        Some([
+        let note = if self.route.only_a_jump { " (jump host)" } else { "" };
+        [
             format!("  {}{note}", self.put.rules.name),
             format!("{user}@{host}:{port}{through}"),
             self.key_file.display().to_string(),
-            listed(keys.map(|key| pins::describe(&key))),
-        ])
+            listed(Trust::of(&self.route.ssh).pins.iter().filter(|pin| pin.vouches())),
+        ]
     }
 }
 
 /// Checked alone first, so that a mistake is reported with the line that the owner sees.
-fn template(source: &Path) -> Outcome<DocumentMut> {
+fn template(source: &Path) -> Outcome<(DocumentMut, Credential)> {
     let blanks = ["host", "user"].map(|blank| (blank.into(), "x".into()));
     let text = match Preset::named_by(source)? {
         Some(preset) => preset.render(&blanks)?,
@@ -211,12 +232,37 @@ fn template(source: &Path) -> Outcome<DocumentMut> {
         let source = source.display();
         return Err(Failure::new(format!("{source} has no SSH capability; try linux-readonly")));
     }
-    Ok(text.parse()?)
+    Ok((text.parse()?, rules))
 }
 
-fn certificate(config: &HostConfig, key_file: &Path, key: &PrivateKey) -> Option<String> {
-    let mut all = config.certificate_files(key_file).flat_map(|path| Certificate::read_file(&path));
-    all.find(|cert| cert.public_key() == key.public_key().key_data())?.to_openssh().ok()
+/// Read once, since it may be a pipe.
+fn sudo_password(file: &Path, rules: &Credential) -> Outcome<Secret> {
+    let files = SecretFiles { sudo_secret_file: Some(file.into()), ..Default::default() };
+    let further = files.further(rules, &Supply::Keep, None)?;
+    Ok(Secret::new(further.get(Slot::Sudo).map_or(&[], Secret::reveal)))
+}
+
+/// The `[ssh]` table.
+fn table(config: &HostConfig, way: &Way, pins: &[Pin], jump: Option<&Route>) -> Table {
+    let mut table = Table::from_iter([
+        ("host", value(&way.host)),
+        ("port", value(i64::from(way.port))),
+        ("user", value(config.user())),
+        ("host_keys", value(Array::from_iter(pins.iter().map(Pin::line)))),
+        ("auth", value(InlineTable::from_iter([("kind", "key")]))),
+    ]);
+    let principal = config.get("hostkeyalias").unwrap_or(config.host());
+    if principal != way.host && pins.iter().any(|pin| pin.kind == PinKind::Authority) {
+        table["host_key_alias"] = value(principal);
+    }
+    if let Some(jump) = jump {
+        table["jump"] = value(jump.name.as_str());
+    }
+    table
+}
+
+fn ssh_of(rules: &Credential) -> Outcome<Ssh> {
+    Ok(ssh::of(rules).ok_or_else(|| Refused::Unresolved(rules.name.clone()))?.clone())
 }
 
 fn name(alias: &str) -> Outcome<CredentialName> {
@@ -228,6 +274,6 @@ fn name(alias: &str) -> Outcome<CredentialName> {
     })
 }
 
-fn route(ssh: &Ssh) -> (&str, &str, u16, &Option<CredentialName>) {
+fn login(ssh: &Ssh) -> (&str, &str, u16, &Option<CredentialName>) {
     (&ssh.user, &ssh.host, ssh.port, &ssh.jump)
 }

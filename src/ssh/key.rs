@@ -1,18 +1,19 @@
 //! A private key file, opened once here. The vault takes only OpenSSH's unencrypted form.
 
+use super::keygen::{self, Unopened};
 use crate::failure::{Exit, Failure, Outcome};
 use crate::prompt;
-use aws_lc_rs::cipher::{self, DecryptionContext, PaddedBlockDecryptingKey, UnboundCipherKey};
-use base64::{Engine, engine::general_purpose::STANDARD};
 use protocol::messages::owner::Supply;
-use protocol::rules::ssh::{Ssh, SshAuth};
+use protocol::rules::ssh::{Ssh, SshAuth, has_expired};
 use protocol::secret::Secret;
 use protocol::text::Inert;
 use russh::keys::ssh_key::LineEnding;
-use russh::keys::{Algorithm, Certificate, PrivateKey, decode_secret_key};
-use std::path::Path;
-use std::time::SystemTime;
+use russh::keys::{Algorithm, Certificate, Error, PrivateKey, PublicKey, decode_secret_key};
+use std::path::{Path, PathBuf};
 use zeroize::Zeroizing;
+
+const PUTTY: &str = "PuTTY-User-Key-File-";
+const DSA_IN_PKCS8: &str = "1.2.840.10040.4.1";
 
 #[derive(Debug, thiserror::Error)]
 enum Flaw {
@@ -28,14 +29,31 @@ enum Flaw {
     Encoding,
     #[error("is damaged, or is not an Ed25519, ECDSA or RSA key; check it with `ssh-keygen -y -f`")]
     Damaged,
-    #[error("is encrypted with an obsolete cipher; renew it with `ssh-keygen -p -f`")]
-    Cipher,
     #[error("did not open: its passphrase is wrong; try again")]
     WrongPassphrase,
+    #[error(
+        "did not open: its passphrase is wrong, or OpenSSH here lacks its obsolete cipher; try \
+         again, or encrypt it anew with `openssl pkey -aes256 -provider legacy -provider default`"
+    )]
+    WrongPassphraseOrCipher,
     #[error(
         "stands for a key in a hardware token, which cannot be imported; use auth = {{ kind = \"generate\" }}"
     )]
     Hardware,
+    #[error(
+        "is a DSA key, which OpenSSH no longer logs in with; make another with `ssh-keygen -t ed25519`"
+    )]
+    Dsa,
+    #[error("did not open, and there is no ssh-keygen to try it with; install OpenSSH's client")]
+    NoKeygen,
+    #[error("could not be handed to ssh-keygen: {0}; check the folder that TMPDIR names")]
+    System(std::io::Error),
+}
+
+/// The text of one private key, which may be encrypted.
+pub struct KeyFile {
+    path: PathBuf,
+    text: Zeroizing<String>,
 }
 
 /// Absent for a password, which is entered like any other secret.
@@ -52,7 +70,10 @@ pub fn supply(
         )),
         (SshAuth::Key { .. }, None) => Err(Exit::Usage
             .because("these rules need a private key; pass --secret-file, such as ~/.ssh/id_ed25519")),
-        (SshAuth::Key { .. }, Some(file)) => given(ssh, &read(file, passphrase)?).map(Some),
+        (SshAuth::Key { .. }, Some(file)) => {
+            let passphrase = passphrase.map(prompt::read).transpose()?;
+            given(ssh, &KeyFile::read(file)?.open(passphrase.as_ref())?).map(Some)
+        }
     }
 }
 
@@ -63,9 +84,10 @@ pub fn given(ssh: &Ssh, key: &PrivateKey) -> Outcome<Supply> {
             Ok(cert) if cert.public_key() != key.public_key().key_data() => {
                 Some("is for another key; give the private key that belongs to it")
             }
-            Ok(cert) if cert.valid_before_time().is_some_and(|end| end < SystemTime::now()) => {
-                Some("has expired; get a new one from your CA")
+            Ok(cert) if cert.cert_type().is_host() => {
+                Some("is a host's certificate; name the one that your CA issued for your own key")
             }
+            Ok(cert) if has_expired(&cert) => Some("has expired; get a new one from your CA"),
             Ok(_) => None,
         };
         if let Some(flaw) = flaw {
@@ -75,86 +97,123 @@ pub fn given(ssh: &Ssh, key: &PrivateKey) -> Outcome<Supply> {
     Ok(Supply::given(Secret::new(key.to_openssh(LineEnding::LF)?.as_bytes())))
 }
 
-pub fn read(path: &Path, passphrase_file: Option<&Path>) -> Outcome<PrivateKey> {
-    let flawed = |flaw: Flaw| Failure::new(format!("{} {flaw}", path.display()));
-    let text = tidy(prompt::read(path)?.reveal()).map_err(flawed)?;
-    let key = if is_encrypted(&text).map_err(flawed)? {
-        let question = format!("Passphrase of {}", Inert(path.display().to_string()));
-        let passphrase = prompt::entry(passphrase_file, &question, "--key-passphrase-file")?;
-        decrypt(&text, passphrase.reveal())
-    } else {
-        decode_secret_key(&text, None).map_err(|_| Flaw::Damaged)
-    };
-    key.and_then(|key| usable(key.algorithm()).map(|()| key)).map_err(flawed)
+impl KeyFile {
+    /// Refuses what can be told without a passphrase, so that nobody is asked for one in vain.
+    pub fn read(path: &Path) -> Outcome<Self> {
+        let text = tidy(prompt::read(path)?.reveal()).map_err(|flaw| flaw.of(path))?;
+        let first = text.lines().next().unwrap_or_default();
+        let algorithm = match first.strip_prefix(PUTTY) {
+            Some(header) => header.split(' ').nth(1).and_then(|name| name.parse().ok()),
+            None if first.contains(" DSA ") => Some(Algorithm::Dsa),
+            None => PrivateKey::from_openssh(&*text).ok().map(|key| key.algorithm()),
+        };
+        algorithm.map_or(Ok(()), usable).map_err(|flaw| flaw.of(path))?;
+        Ok(Self { path: path.into(), text })
+    }
+
+    /// If it can be had without the passphrase.
+    pub fn public_half(&self) -> Option<PublicKey> {
+        let key = PrivateKey::from_openssh(&*self.text).ok();
+        match key.or_else(|| decode_secret_key(&self.text, None).ok()) {
+            Some(key) => Some(key.public_key().clone()),
+            None => PublicKey::read_openssh_file(self.path.with_added_extension("pub")).ok(),
+        }
+    }
+
+    /// Asks for the passphrase, if one is needed and none is `given`.
+    pub fn open(&self, given: Option<&Secret>) -> Outcome<PrivateKey> {
+        let typed;
+        let passphrase = match given {
+            _ if !self.is_encrypted() => None,
+            Some(given) => Some(given.reveal()),
+            None => {
+                let question = format!("Passphrase of {}", Inert(self.path.display().to_string()));
+                typed = prompt::entry(None, &question, "--key-passphrase-file")?;
+                Some(typed.reveal())
+            }
+        };
+        let key = self.decode(passphrase).and_then(|key| usable(key.algorithm()).map(|()| key));
+        key.map_err(|flaw| flaw.of(&self.path))
+    }
+
+    fn is_encrypted(&self) -> bool {
+        let marks = ["BEGIN ENCRYPTED", "\nDEK-Info:", "\nEncryption: aes"];
+        marks.iter().any(|mark| self.text.contains(mark))
+            || matches!(decode_secret_key(&self.text, None), Err(Error::KeyIsEncrypted))
+    }
+
+    /// By the library if it can, since then no other process sees the key.
+    fn decode(&self, passphrase: Option<&[u8]>) -> Result<PrivateKey, Flaw> {
+        let as_text = passphrase.map(|bytes| str::from_utf8(bytes).unwrap_or_default());
+        match decode_secret_key(&self.text, as_text) {
+            Ok(key) => return Ok(key),
+            Err(Error::UnknownAlgorithm(id)) if id.to_string() == DSA_IN_PKCS8 => {
+                return Err(Flaw::Dsa);
+            }
+            // OpenSSH does not read PuTTY's files.
+            Err(_) if self.text.starts_with(PUTTY) => {
+                return Err(passphrase.map_or(Flaw::Damaged, |_| Flaw::WrongPassphrase));
+            }
+            Err(_) => {}
+        }
+        keygen::open(&self.text, passphrase).map_err(|cause| match cause {
+            Unopened::WrongPassphrase if passphrase.is_none() => Flaw::Damaged,
+            Unopened::WrongPassphrase if self.has_obsolete_cipher() => {
+                Flaw::WrongPassphraseOrCipher
+            }
+            Unopened::WrongPassphrase => Flaw::WrongPassphrase,
+            Unopened::Unreadable => Flaw::Damaged,
+            Unopened::NotInstalled => Flaw::NoKeygen,
+            Unopened::System(error) => Flaw::System(error),
+        })
+    }
+
+    /// `ssh-keygen` blames the passphrase for a cipher that its OpenSSL has retired.
+    fn has_obsolete_cipher(&self) -> bool {
+        let retired = ["DES-CBC", "IDEA", "SEED", "BF", "RC2", "CAST"];
+        retired.iter().any(|name| self.text.contains(&format!("\nDEK-Info: {name}")))
+    }
 }
 
-/// Without the indentation, line ends and blank lines that editors and web pages add.
+impl Flaw {
+    fn of(self, path: &Path) -> Failure {
+        Failure::new(format!("{} {self}", path.display()))
+    }
+}
+
+/// The key alone, without the indentation, line ends and blank lines that editors and web pages add.
 fn tidy(bytes: &[u8]) -> Result<Zeroizing<String>, Flaw> {
     let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     let text = text.ok_or(Flaw::Encoding)?;
-    let mut tidy = Zeroizing::new(String::with_capacity(text.len() + 1));
-    let lines = text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty());
-    tidy.extend(lines.flat_map(|line| [line, "\n"]));
+    let lines = text.split(['\r', '\n']).map(str::trim_start).filter(|line| !line.is_empty());
     let opens = |line: &&str| {
-        line.starts_with("PuTTY-User-Key-File-")
-            || (line.starts_with("-----BEGIN ") && line.ends_with(" PRIVATE KEY-----"))
+        line.starts_with(PUTTY)
+            || (line.starts_with("-----BEGIN ") && line.trim_end().ends_with(" PRIVATE KEY-----"))
     };
-    match tidy.lines().filter(opens).count() {
-        0 if tidy.contains(" AAAA") || tidy.contains("PUBLIC KEY") => Err(Flaw::Public),
-        0 => Err(Flaw::NoKey),
-        1 => Ok(tidy),
-        _ => Err(Flaw::Several),
+    match lines.clone().filter(opens).count() {
+        0 if text.contains(" AAAA") || text.contains("PUBLIC KEY") => return Err(Flaw::Public),
+        0 => return Err(Flaw::NoKey),
+        1 => {}
+        _ => return Err(Flaw::Several),
     }
-}
-
-fn is_encrypted(text: &str) -> Result<bool, Flaw> {
-    // An OpenSSH file says its type in the clear, so nobody is asked for a passphrase in vain.
-    if let Ok(key) = PrivateKey::from_openssh(text) {
-        return usable(key.algorithm()).map(|()| key.is_encrypted());
+    // With room for all, so that it leaves no copy behind by growing.
+    let mut tidy = Zeroizing::new(String::with_capacity(2 * text.len() + 2));
+    for line in lines.skip_while(|line| !opens(line)) {
+        // PuTTY's checksum covers the comment as it is, and PEM's headers end with a blank line.
+        tidy.push_str(if line.starts_with("Comment: ") { line } else { line.trim_end() });
+        tidy.push_str(if line.starts_with("DEK-Info:") { "\n\n" } else { "\n" });
+        if line.starts_with("-----END ") || line.starts_with("Private-MAC:") {
+            break;
+        }
     }
-    Ok(["BEGIN ENCRYPTED", "\nDEK-Info:", "\nEncryption: aes"].iter().any(|it| text.contains(it))
-        || matches!(decode_secret_key(text, None), Err(russh::keys::Error::KeyIsEncrypted)))
+    Ok(tidy)
 }
 
 fn usable(algorithm: Algorithm) -> Result<(), Flaw> {
     match algorithm {
         Algorithm::Ed25519 | Algorithm::Ecdsa { .. } | Algorithm::Rsa { .. } => Ok(()),
         Algorithm::SkEd25519 | Algorithm::SkEcdsaSha2NistP256 => Err(Flaw::Hardware),
+        Algorithm::Dsa => Err(Flaw::Dsa),
         _ => Err(Flaw::Damaged),
     }
-}
-
-fn decrypt(text: &str, passphrase: &[u8]) -> Result<PrivateKey, Flaw> {
-    let key = match text.split_once("\nDEK-Info:") {
-        Some((head, rest)) => decode_secret_key(&decrypt_pem(head, rest, passphrase)?, None),
-        None => decode_secret_key(text, Some(str::from_utf8(passphrase).unwrap_or_default())),
-    };
-    key.map_err(|_| Flaw::WrongPassphrase)
-}
-
-/// OpenSSL's traditional encryption, which `ssh-keygen -m PEM` writes. russh opens it only for RSA
-/// under AES-128.
-fn decrypt_pem(head: &str, rest: &str, passphrase: &[u8]) -> Result<Zeroizing<String>, Flaw> {
-    let begin = head.lines().rfind(|line| line.starts_with("-----BEGIN ")).ok_or(Flaw::Damaged)?;
-    let mut lines = rest.lines().take_while(|line| !line.starts_with("-----END "));
-    let (name, iv) =
-        lines.next().and_then(|info| info.trim().split_once(',')).ok_or(Flaw::Damaged)?;
-    let (aes, length) = match name {
-        "AES-128-CBC" => (&cipher::AES_128, 16),
-        "AES-192-CBC" => (&cipher::AES_192, 24),
-        "AES-256-CBC" => (&cipher::AES_256, 32),
-        _ => return Err(Flaw::Cipher),
-    };
-    let iv = u128::from_str_radix(iv, 16).map_err(|_| Flaw::Damaged)?.to_be_bytes();
-    let mut der =
-        Zeroizing::new(STANDARD.decode(String::from_iter(lines)).map_err(|_| Flaw::Damaged)?);
-    let stretch =
-        |before: &[u8]| md5::compute(Zeroizing::new([before, passphrase, &iv[..8]].concat())).0;
-    let first = stretch(&[]);
-    let key = Zeroizing::new([first, stretch(&first)].concat());
-    let der = UnboundCipherKey::new(aes, &key[..length])
-        .and_then(PaddedBlockDecryptingKey::cbc_pkcs7)
-        .and_then(|key| key.decrypt(&mut der, DecryptionContext::Iv128(iv.into())))
-        .map_err(|_| Flaw::WrongPassphrase)?;
-    Ok(Zeroizing::new([begin, &Zeroizing::new(STANDARD.encode(der))].join("\n")))
 }

@@ -2,7 +2,12 @@
 
 pub mod config;
 pub mod key;
+mod keygen;
+pub mod keyring;
+pub mod known;
 pub mod pins;
+pub mod probe;
+pub mod proxy_command;
 
 use crate::failure::{Failure, Outcome};
 use protocol::rules::{Credential, Service, ssh::Ssh};

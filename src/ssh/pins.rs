@@ -6,59 +6,47 @@ use crate::failure::{Failure, Outcome};
 use crate::output::say;
 use crate::prompt;
 use protocol::rules::Credential;
-use protocol::rules::ssh::Ssh;
-use russh::keys::{Algorithm, HashAlg, PublicKey};
+use protocol::rules::ssh::{Pin, PinKind, Ssh};
 use std::process::Command;
 use toml_edit::{Array, value};
 
-/// Leaves the draft with at least one good host key. `old` is the credential that it replaces.
+/// Leaves the draft with at least one good host key or authority. `old` is the credential that it replaces.
 pub fn settle(draft: &mut Draft, old: Option<&Credential>) -> Outcome {
     let rules = draft.rules()?;
     let Some(ssh) = super::of(&rules) else { return Ok(()) };
     let same_host = |old: &&Ssh| (old.destination(), &old.jump) == (ssh.destination(), &ssh.jump);
     let pinned = old.and_then(super::of).filter(same_host).map_or(Ok(Vec::new()), written)?;
-    let keys = if ssh.host_keys.is_empty() { ask(ssh, pinned)? } else { written(ssh)? };
-    let lines = keys.iter().map(PublicKey::to_openssh).collect::<Result<Vec<_>, _>>()?;
+    let mut pins = written(ssh)?;
+    if !pins.iter().any(Pin::vouches) {
+        let trusted = ask(ssh, pinned, &pins)?;
+        pins.retain(|revoked| !trusted.contains(revoked));
+        pins.splice(..0, trusted);
+    }
+    let lines = Vec::from_iter(pins.iter().map(Pin::line));
     if lines != ssh.host_keys {
         draft.document["ssh"]["host_keys"] = value(Array::from_iter(lines));
     }
     Ok(())
 }
 
-/// The key in a line of a `.pub` file, of known_hosts or from ssh-keyscan, if we can check its type.
-pub fn parse(line: &str) -> Option<PublicKey> {
-    let words = Vec::from_iter(line.split_whitespace());
-    let mut keys = words.windows(2).filter_map(|two| PublicKey::from_openssh(&two.join(" ")).ok());
-    keys.find(|key| rank(key).is_some())
-}
-
-pub fn describe(key: &PublicKey) -> String {
-    format!("{} {}", key.algorithm(), key.fingerprint(HashAlg::Sha256))
-}
-
-fn rank(key: &PublicKey) -> Option<u8> {
-    match key.algorithm() {
-        Algorithm::Ed25519 => Some(0),
-        Algorithm::Ecdsa { .. } => Some(1),
-        Algorithm::Rsa { .. } => Some(2),
-        _ => None,
-    }
-}
-
-fn written(ssh: &Ssh) -> Outcome<Vec<PublicKey>> {
-    let key = |(number, line): (usize, &String)| {
-        parse(line).filter(|_| !line.trim_start().starts_with('@')).ok_or_else(|| {
+fn written(ssh: &Ssh) -> Outcome<Vec<Pin>> {
+    let pin = |(number, line): (usize, &String)| {
+        Pin::parse(line).ok_or_else(|| {
             Failure::new(format!(
-                "entry {number} of `host_keys` is not a host's Ed25519, ECDSA or RSA key; copy the \
-                 line in its /etc/ssh/ssh_host_ed25519_key.pub"
+                "entry {number} of `host_keys` is not an Ed25519, ECDSA or RSA key; copy the line \
+                 in the host's /etc/ssh/ssh_host_ed25519_key.pub, or for a host with a certificate \
+                 write \"@cert-authority\" and the authority's public key"
             ))
         })
     };
-    (1..).zip(&ssh.host_keys).map(key).collect()
+    (1..).zip(&ssh.host_keys).map(pin).collect()
 }
 
 /// Keeps what is pinned, unless the host shows another key and the owner accepts it.
-fn ask(ssh: &Ssh, pinned: Vec<PublicKey>) -> Outcome<Vec<PublicKey>> {
+fn ask(ssh: &Ssh, pinned: Vec<Pin>, revoked: &[Pin]) -> Outcome<Vec<Pin>> {
+    if pinned.iter().any(|pin| pin.kind == PinKind::Authority) {
+        return Ok(pinned);
+    }
     let Ssh { host, port, .. } = ssh;
     let missing = |cause: &str| {
         Failure::new(format!(
@@ -77,12 +65,17 @@ fn ask(ssh: &Ssh, pinned: Vec<PublicKey>) -> Outcome<Vec<PublicKey>> {
             return Ok(pinned);
         }
     }
-    let key = shown?.into_iter().min_by_key(rank);
+    let key = shown?.into_iter().min_by_key(|pin| (!pin.key.is_ed25519(), pin.key.is_rsa()));
     let key = key.ok_or_else(|| missing(&format!("no SSH server answers on port {port}")))?;
-    for old in &pinned {
-        say(format!("THE HOST KEY HAS CHANGED. Pinned until now:\n  {}", describe(old)))?;
+    if revoked.iter().any(|pin| pin.key == key.key) {
+        return Err(Failure::new(format!(
+            "{host} shows {key}, which is revoked; give it a new key"
+        )));
     }
-    say(format!("{host} port {port} shows this host key:\n  {}", describe(&key)))?;
+    for old in &pinned {
+        say(format!("THE HOST KEY HAS CHANGED. Pinned until now:\n  {old}"))?;
+    }
+    say(format!("{host} port {port} shows this host key:\n  {key}"))?;
     say("On that host, `cat /etc/ssh/*.pub | ssh-keygen -lf -` should print the same.")?;
     if !prompt::confirm("Trust this key?")? {
         return Err(Failure::new("the host key was not trusted, so nothing was changed"));
@@ -90,8 +83,8 @@ fn ask(ssh: &Ssh, pinned: Vec<PublicKey>) -> Outcome<Vec<PublicKey>> {
     Ok(vec![key])
 }
 
-fn scan(ssh: &Ssh) -> Outcome<Vec<PublicKey>> {
+fn scan(ssh: &Ssh) -> Outcome<Vec<Pin>> {
     let arguments = ["-T", "10", "-p", &ssh.port.to_string(), "--", &ssh.host];
     let lines = openssh(Command::new("ssh-keyscan").args(arguments))?.stdout;
-    Ok(String::from_utf8_lossy(&lines).lines().filter_map(parse).collect())
+    Ok(String::from_utf8_lossy(&lines).lines().filter_map(Pin::parse).collect())
 }

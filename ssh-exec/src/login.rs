@@ -1,17 +1,20 @@
 //! From a handed socket to a logged-in connection. The host key is checked before anything else.
 
+mod causes;
+
 use crate::{late::Late, tunnel};
 use protocol::executor::Links;
 use protocol::messages::loan::{Answer, Ask, Lent};
 use protocol::refusal::{Code, Refusal};
-use protocol::rules::ssh::Ssh;
+use protocol::rules::ssh::{Distrust, Ssh, Trust};
 use protocol::rules::{Credential, Service};
 use protocol::{KIB, MIB};
 use russh::client::{self, AuthResult, Config, KeyboardInteractiveAuthResponse as Dialogue};
 use russh::keys::agent::AgentIdentity;
 use russh::keys::ssh_key::encoding::Encode;
+use russh::keys::ssh_key::public::KeyData;
 use russh::keys::{Algorithm, Certificate, HashAlg, PublicKey, PublicKeyOrCertificate};
-use russh::{AlgorithmKind, MethodKind, Preferred, SshId, cipher, kex};
+use russh::{MethodKind, Preferred, SshId, cipher, kex};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -25,6 +28,7 @@ const KEEPALIVE: Duration = Duration::from_secs(10);
 const SESSIONS: usize = 9;
 
 pub type Handle = client::Handle<Pins>;
+type Verdict = Result<(), Rejection>;
 
 pub struct LoggedIn {
     pub handle: Handle,
@@ -40,13 +44,23 @@ pub struct Login {
 
 #[derive(Debug)]
 pub enum Failure {
-    /// The key that the server showed.
-    Unpinned(Box<PublicKey>),
+    Distrusted(Distrust),
     Windows,
-    Rejected,
+    Rejected(Rejection),
     Unsigned,
     Ssh(russh::Error),
     Refusal(Refusal),
+}
+
+#[derive(Debug)]
+pub enum Rejection {
+    Wrong,
+    /// The server does not offer this kind of login.
+    Method,
+    SecondFactor,
+    /// Its dialogue asked for something other than one password.
+    Questions,
+    Sha1,
 }
 
 pub fn not_ssh() -> Refusal {
@@ -80,31 +94,36 @@ impl Login {
         }
         // When a command exits, Dropbear closes every channel whose own has not started yet.
         let room = if runs("dropbear") { 1 } else { SESSIONS };
-        let accepted = match &self.lent {
+        let done = match &self.lent {
             Lent::PublicKey(key) => self.with_key(&mut handle, ssh, key).await?,
             Lent::Secret(password) => {
                 let password = str::from_utf8(password.reveal()).map_err(russh::Error::from)?;
                 with_password(&mut handle, &ssh.user, password).await?
             }
-            Lent::Refresh { .. } => false,
+            Lent::Refresh { .. } => Err(Rejection::Method),
         };
-        match accepted {
-            true => Ok(LoggedIn { handle, room }),
+        match done {
+            Ok(()) => Ok(LoggedIn { handle, room }),
             // russh gives a lost connection as a refusal.
-            false if handle.is_closed() => Err(russh::Error::Disconnect.into()),
-            false => Err(Failure::Rejected),
+            Err(_) if handle.is_closed() => Err(russh::Error::Disconnect.into()),
+            Err(rejection) => Err(Failure::Rejected(rejection)),
         }
     }
 
-    async fn with_key(&self, handle: &mut Handle, ssh: &Ssh, key: &str) -> Result<bool, Failure> {
+    async fn with_key(
+        &self,
+        handle: &mut Handle,
+        ssh: &Ssh,
+        key: &str,
+    ) -> Result<Verdict, Failure> {
         let key = PublicKey::from_openssh(key).map_err(russh::Error::from)?;
-        // Never SHA-1, whatever the server lists.
         let hash = match key.algorithm() {
-            Algorithm::Rsa { .. } => {
-                handle.best_supported_rsa_hash().await?.flatten().or(Some(HashAlg::Sha256))
-            }
+            Algorithm::Rsa { .. } => handle.best_supported_rsa_hash().await?,
             _ => None,
         };
+        // Never SHA-1, whatever the server lists.
+        let lists_only_sha1 = hash == Some(None);
+        let hash = key.algorithm().is_rsa().then(|| hash.flatten().unwrap_or(HashAlg::Sha256));
         let proof = handle.agent_session_binding().ok_or(Failure::Unsigned)?;
         let mut binding = Vec::new();
         for part in [proof.host_key(), &proof.session_id()[..], proof.signature()] {
@@ -118,115 +137,90 @@ impl Login {
             }
             None => handle.authenticate_publickey_with(&ssh.user, key, hash, &mut vault).await,
         };
-        Ok(result?.success())
-    }
-
-    fn explain(&self, ssh: &Ssh, failure: Failure) -> Refusal {
-        let (name, user, host) = (&self.credential.name, &ssh.user, &ssh.host);
-        match failure {
-            Failure::Unpinned(key) => self.mismatch(ssh, &fingerprint(&key)),
-            Failure::Ssh(russh::Error::NoCommonAlgo { kind: AlgorithmKind::Key, .. }) => {
-                self.mismatch(ssh, "no key of a pinned type")
-            }
-            Failure::Ssh(russh::Error::WrongServerSig) => {
-                self.mismatch(ssh, "a key that it does not hold")
-            }
-            Failure::Windows => Code::NotAllowed.because(format!(
-                "{host} runs Windows, whose shells would misread quoted words. Use a Unix host."
-            )),
-            Failure::Rejected => Code::AuthFailed.because(format!(
-                "{host} did not accept the login as {user}. The owner can authorize the credential \
-                 there, renew its certificate if it has one, or run `postern rotate {name}`."
-            )),
-            Failure::Unsigned => Code::AuthFailed.because(format!(
-                "The vault did not sign the login to {host}. Try again, or have the owner run \
-                 `postern status`."
-            )),
-            Failure::Ssh(russh::Error::NoCommonAlgo { kind, .. }) => {
-                self.unreachable(ssh, format!("it offers no safe algorithm for {kind:?}"))
-            }
-            Failure::Ssh(russh::Error::Version) => self.unreachable(ssh, "it does not speak SSH"),
-            Failure::Ssh(_) => self.unreachable(ssh, "the connection broke before the login"),
-            Failure::Refusal(refusal) => refusal,
-        }
-    }
-
-    fn mismatch(&self, ssh: &Ssh, shown: &str) -> Refusal {
-        let pinned = Vec::from_iter(Pins::of(ssh).keys.iter().map(fingerprint)).join(" or ");
-        let (name, host) = (&self.credential.name, &ssh.host);
-        let message = format!(
-            "{host} showed {shown}, but {name} pins {pinned}, so no login was tried. If the host's \
-             key really changed, the owner can pin the new one with `postern add --replace`, which \
-             needs the secret again, or a new generated key put on the host."
-        );
-        tracing::warn!("{message}");
-        Code::HostKeyMismatch.because(message)
-    }
-
-    fn unreachable(&self, ssh: &Ssh, cause: impl std::fmt::Display) -> Refusal {
-        Code::Unreachable.because(format!(
-            "Cannot reach {} port {} for {}: {cause}. Check the host and the network, and try again.",
-            ssh.host, ssh.port, self.credential.name
-        ))
+        Ok(match verdict(result?, MethodKind::PublicKey) {
+            Err(Rejection::Wrong) if lists_only_sha1 => Err(Rejection::Sha1),
+            verdict => verdict,
+        })
     }
 }
 
 /// By the `password` method, or at one hidden prompt where the server offers only PAM's dialogue.
-async fn with_password(handle: &mut Handle, user: &str, password: &str) -> Result<bool, Failure> {
+async fn with_password(
+    handle: &mut Handle,
+    user: &str,
+    password: &str,
+) -> Result<Verdict, Failure> {
     let AuthResult::Failure { remaining_methods, .. } = handle.authenticate_none(user).await?
     else {
-        return Ok(true);
+        return Ok(Ok(()));
     };
+    // Only one of the two, since each wrong password counts towards locking the account.
     if remaining_methods.contains(&MethodKind::Password) {
-        return Ok(handle.authenticate_password(user, password).await?.success());
+        return Ok(verdict(
+            handle.authenticate_password(user, password).await?,
+            MethodKind::Password,
+        ));
+    }
+    if !remaining_methods.contains(&MethodKind::KeyboardInteractive) {
+        return Ok(Err(Rejection::Method));
     }
     let mut password = Some(password);
     let mut reply = handle.authenticate_keyboard_interactive_start(user, None).await?;
-    while let Dialogue::InfoRequest { prompts, .. } = &reply {
+    loop {
+        let prompts = match reply {
+            Dialogue::Success => return Ok(Ok(())),
+            Dialogue::Failure { partial_success: true, .. } => {
+                return Ok(Err(Rejection::SecondFactor));
+            }
+            Dialogue::Failure { .. } if password.is_some() => return Ok(Err(Rejection::Method)),
+            Dialogue::Failure { .. } => return Ok(Err(Rejection::Wrong)),
+            Dialogue::InfoRequest { prompts, .. } => prompts,
+        };
         let answers = match (&prompts[..], password) {
             ([], _) => Vec::new(),
             ([prompt], Some(_)) if !prompt.echo => Vec::from_iter(password.take().map(Into::into)),
-            _ => return Ok(false),
+            _ => return Ok(Err(Rejection::Questions)),
         };
         reply = handle.authenticate_keyboard_interactive_respond(answers).await?;
     }
-    Ok(matches!(reply, Dialogue::Success))
 }
 
-fn fingerprint(key: &PublicKey) -> String {
-    key.fingerprint(HashAlg::Sha256).to_string()
+fn verdict(result: AuthResult, tried: MethodKind) -> Verdict {
+    match result {
+        AuthResult::Success => Ok(()),
+        AuthResult::Failure { partial_success: true, .. } => Err(Rejection::SecondFactor),
+        AuthResult::Failure { remaining_methods, .. } if remaining_methods.contains(&tried) => {
+            Err(Rejection::Wrong)
+        }
+        AuthResult::Failure { .. } => Err(Rejection::Method),
+    }
 }
 
 pub struct Pins {
-    keys: Vec<PublicKey>,
+    trust: Trust,
     /// What the server calls itself.
     software: Arc<OnceLock<String>>,
 }
 
 impl Pins {
     fn of(ssh: &Ssh) -> Self {
-        let keys = ssh.host_keys.iter().filter_map(|key| PublicKey::from_openssh(key).ok());
-        Self { keys: keys.collect(), software: Arc::default() }
+        Self { trust: Trust::of(ssh), software: Arc::default() }
     }
 
     fn config(&self) -> Config {
         let usual = Preferred::DEFAULT;
-        let pinned = |offer: &&Algorithm| match offer {
-            Algorithm::Rsa { hash } => {
-                hash.is_some() && self.keys.iter().any(|pin| pin.algorithm().is_rsa())
-            }
-            _ => self.keys.iter().any(|pin| pin.algorithm() == **offer),
-        };
-        let key = usual.key.iter().filter(pinned).cloned().collect();
+        let (key, certified) = self.trust.algorithms(&usual.key);
+        let (key, host_key_certificates) = (key.into(), certified.into());
         let nist = [kex::ECDH_SHA2_NISTP256, kex::ECDH_SHA2_NISTP384, kex::ECDH_SHA2_NISTP521];
-        let kex = usual.kex.iter().chain(&nist).copied().collect();
+        let large = [kex::DH_G16_SHA512, kex::DH_G18_SHA512];
+        let kex = usual.kex.iter().chain(&nist).chain(&large).copied().collect();
         // sshd's ChaCha20 is several times slower than its AES-GCM.
         let fast = [cipher::AES_256_GCM, cipher::AES_128_GCM];
         let rest = usual.cipher.iter().filter(|name| !fast.contains(name));
         let cipher = fast.iter().chain(rest).copied().collect();
         let mut config = Config::default();
         config.client_id = SshId::Standard(format!("SSH-2.0-Postern_{}", protocol::VERSION).into());
-        config.preferred = Preferred { key, kex, cipher, ..usual };
+        config.preferred = Preferred { key, host_key_certificates, kex, cipher, ..usual };
         (config.window_size, config.maximum_packet_size) = (4 * MIB as u32, u16::MAX.into());
         (config.keepalive_interval, config.keepalive_max) = (Some(KEEPALIVE), 3);
         // Keep-alives cannot be sent while a write is stuck.
@@ -239,11 +233,11 @@ impl client::Handler for Pins {
     type Error = Failure;
 
     async fn check_server_key(&mut self, shown: &PublicKeyOrCertificate) -> Result<bool, Failure> {
-        let PublicKeyOrCertificate::PublicKey { key, .. } = shown else { return Ok(false) };
-        if self.keys.iter().any(|pin| pin.key_data() == key.key_data()) {
-            return Ok(true);
-        }
-        Err(Failure::Unpinned(key.clone().into()))
+        let shown = match shown {
+            PublicKeyOrCertificate::PublicKey { key, .. } => key.key_data().clone(),
+            PublicKeyOrCertificate::Certificate(cert) => KeyData::from(cert.clone()),
+        };
+        self.trust.check(&shown).map(|_| true).map_err(Failure::Distrusted)
     }
 
     async fn kex_done(

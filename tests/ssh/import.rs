@@ -1,5 +1,9 @@
 //! `postern import ssh`, and the preset.
 
+mod choice;
+mod known;
+mod proxied;
+
 use crate::*;
 use kit::{Output, Sshd, command, public_key};
 
@@ -21,6 +25,19 @@ fn configure(broker: &Broker, blocks: &str, known: &[&Sshd]) {
 
 fn block(alias: &str, server: &Sshd, more: &str) -> String {
     format!("Host {alias}\nPort {}\nIdentityFile {}\n{more}\n", server.port, server.key_file)
+}
+
+/// Imports `host` with [`HELLO`], and logs in to it.
+#[track_caller]
+fn works(broker: &Broker, host: &str, more: &[&str]) -> Value {
+    import(broker, &[&[host, "--replace", "--rules", "rules.toml"], more].concat()).ok();
+    assert_eq!(stdout(&hello(broker, host)), "hello\n", "{host}");
+    broker.cli(&["show", host, "--json"]).ok().json()["ssh"].take()
+}
+
+#[track_caller]
+fn refused(broker: &Broker, host: &str, words: &str) -> Output {
+    import(broker, &[host, "--replace", "--rules", "rules.toml"]).fails(1, words)
 }
 
 fn names(broker: &Broker) -> Vec<Value> {
@@ -132,6 +149,25 @@ fn what_cannot_be_imported_is_named_and_nothing_is_stored() {
     broker.file("known_hosts", format!("{line}@revoked {line}"));
     import(&broker, &["good", "--rules", "rules.toml"]).fails(1, "no host key is known");
     assert_eq!(names(&broker), [""; 0]);
+}
+
+#[test]
+fn rules_with_sudo_get_its_password_from_one_pipe_or_by_a_question_for_each_host() {
+    let ([bastion, web], broker) = (["", ""].map(Sshd::start), Broker::start());
+    let blocks = block("bastion", &bastion, "") + &block("a b c", &web, "ProxyJump bastion");
+    configure(&broker, &blocks, &[&bastion, &web]);
+    let words = broker.file("words", kit::CANARY);
+    import(&broker, &["a", "--rules", "rules.toml", "--sudo-secret-file", &words])
+        .fails(2, "sudo = true");
+    broker.file("rules.toml", format!("{HELLO}sudo = true\n"));
+    refused(&broker, "a", "--sudo-secret-file");
+    let common = "import ssh -F config --rules rules.toml --passphrase-file passphrase";
+    let piped = format!("cat words | $POSTERN {common} a b --sudo-secret-file /dev/stdin");
+    kit::run(broker.program("sh").args(["-c", &piped])).ok();
+    let terminal = kit::Terminal::start(broker.command().args(common.split(' ')).arg("c"));
+    terminal.answer("sudo password for c", kit::CANARY);
+    assert_eq!(terminal.exit_code(), 0);
+    assert_eq!(names(&broker), ["a", "b", "bastion", "c"]);
 }
 
 #[cfg(target_os = "linux")]

@@ -1,5 +1,11 @@
 //! Keys, certificates, passwords and host keys.
 
+mod authorities;
+mod dialogue;
+#[cfg(target_os = "linux")]
+mod formats;
+mod rejections;
+
 use crate::*;
 use kit::{Output, Sshd, Terminal, command, public_key};
 use std::fs;
@@ -8,6 +14,25 @@ const WORDS: &str = "key words";
 
 fn add(broker: &Broker, rules: &str, more: &[&str]) -> Output {
     broker.signed(&[&["add", "--replace", &broker.file("rules.toml", rules)], more].concat())
+}
+
+/// Has `ca` certify the public half of `key`, and gives the certificate's path.
+pub fn certify(ca: &str, key: &str, options: &[&str]) -> String {
+    kit::run(command("ssh-keygen").args(["-s", ca, "-I", "id"]).args(options).arg(key)).ok();
+    format!("{key}-cert.pub")
+}
+
+/// A server whose key has a certificate, and the private key of its authority. sshd reads the
+/// certificate at each connection.
+pub fn certified(options: &[&str]) -> (Sshd, String) {
+    let server = Sshd::start("HostCertificate {dir}/host_key-cert.pub");
+    let ca = server.keygen("ca", &["-t", "ed25519"]);
+    certify(&ca, &host_key_file(&server), options);
+    (server, ca)
+}
+
+pub fn host_key_file(server: &Sshd) -> String {
+    format!("{}/host_key", server.dir().display())
 }
 
 pub fn fingerprint(private_file: &str) -> String {
@@ -37,26 +62,6 @@ fn keys_of_every_type_and_format_log_in_and_a_wrong_passphrase_is_named() {
         }
         with(&right).ok();
         assert_eq!(stdout(&hello(&broker, &name)), "hello\n", "{name}");
-    }
-}
-
-#[cfg(target_os = "linux")]
-#[test]
-fn keys_that_openssl_wrote_are_taken() {
-    let (server, broker) = (Sshd::start(""), Broker::start());
-    let words = broker.file("words", "pass");
-    for script in [
-        "openssl genpkey -algorithm ed25519",
-        "openssl genpkey -algorithm ed25519 -aes256 -pass pass:pass",
-        "openssl ecparam -name prime256v1 -genkey",
-        "openssl genrsa -traditional -aes256 -passout pass:pass 2048",
-    ] {
-        let key = broker.file("key", kit::run(command("sh").args(["-c", script])).ok().stdout);
-        let rules = server.credential("web", HELLO);
-        add(&broker, &rules, &["--secret-file", &key, "--key-passphrase-file", &words]).ok();
-        let shown = broker.cli(&["show", "web"]).ok().stderr;
-        server.authorize(shown.strip_prefix("# Public key: ").unwrap());
-        assert_eq!(stdout(&hello(&broker, "web")), "hello\n", "{script}");
     }
 }
 

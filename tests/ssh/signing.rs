@@ -1,5 +1,6 @@
 //! The test plays a hostile ssh-exec, and the supervisor and the front, against the real, confined vault.
 
+use crate::keys::{certified, certify, host_key_file};
 use kit::{Process, Scratch, Sshd, command};
 use protocol::ids::CredentialVersion;
 use protocol::keys::OwnerKeys;
@@ -10,7 +11,7 @@ use protocol::rules::Credential;
 use protocol::secret::Secret;
 use protocol::wire::{self, Blocking, Door, Hello};
 use russh::keys::signature::{Signer, Verifier};
-use russh::keys::ssh_key::{PrivateKey, Signature, encoding::Encode};
+use russh::keys::ssh_key::{Certificate, PrivateKey, Signature, encoding::Encode};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc;
@@ -41,14 +42,6 @@ fn the_vault_signs_only_this_users_login_with_this_key_to_a_pinned_host() {
     let (other_host, other_key) = (load(&db, "host_key"), load(&db, "user_key"));
     let (user, session, other_session) = (kit::user().name, [1; 32], [2; 32]);
     let (bound, ours) = (binding(&host, &host, &session), login(&session, &user, &key));
-    let sign = |executor: &mut Blocking, binding: &[u8], login: &[u8]| {
-        let ask = Ask::Sign { binding: binding.to_vec().into(), login: login.to_vec().into() };
-        executor.send(&ask).unwrap();
-        match executor.receive().unwrap() {
-            Answer::Signed(signature) => Some(Signature::try_from(&signature[..]).unwrap()),
-            _ => None,
-        }
-    };
 
     let (long, mut signed) = ([3; 100], Vec::new());
     for (what, binding, login) in [
@@ -72,6 +65,61 @@ fn the_vault_signs_only_this_users_login_with_this_key_to_a_pinned_host() {
     }
     let signature = sign(&mut executor, &bound, &ours).expect("the proper login is signed");
     key.public_key().key_data().verify(&ours, &signature).unwrap();
+}
+
+// P4
+#[test]
+fn the_vault_signs_a_login_under_an_authority_only_for_a_good_certificate_of_this_host() {
+    if let Some(directory) = env::var_os(FOLDER) {
+        be_the_vault(directory.into());
+    }
+    let (web, ca) = certified(&["-h"]);
+    let [other_ca, stolen] = ["other", "stolen"].map(|name| web.keygen(name, &["-t", "ed25519"]));
+    let [authority, revoked] = [&ca, &stolen].map(|file| kit::public_key(file));
+    let pins = format!("@cert-authority {authority}\", \"@revoked {revoked}");
+    let vault =
+        Vault::holding(vec![(web.credential("web", "").replace(&web.host_key, &pins), web.key())]);
+    let (mut executor, host, session) = (vault.lend("web").1, host_key_file(&web), [1; 32]);
+    let load = |file: &str| PrivateKey::read_openssh_file(file).unwrap();
+    let ours = login(&session, &kit::user().name, &load(&web.key_file));
+    let issue = |ca: &str, key: &str, options: &str| {
+        let file = certify(ca, key, &Vec::from_iter(options.split(' ')));
+        Certificate::read_file(file.as_ref()).unwrap().to_bytes().unwrap()
+    };
+    let good = issue(&ca, &host, "-h -n 127.0.0.1");
+    let mut forged = good.clone();
+    // In the nonce, which only the signature covers.
+    forged[45] ^= 1;
+    let mut signed = Vec::new();
+    for (what, shown, signer) in [
+        ("a good certificate", good.clone(), &host),
+        ("another's certificate", good, &other_ca),
+        ("a forged one", forged, &host),
+        ("another authority", issue(&other_ca, &host, "-h -n 127.0.0.1"), &host),
+        ("a user's", issue(&ca, &host, "-O clear -n 127.0.0.1"), &host),
+        ("another host's", issue(&ca, &host, "-h -n db"), &host),
+        ("any host's", issue(&ca, &host, "-h"), &host),
+        ("an expired one", issue(&ca, &host, "-h -n 127.0.0.1 -V -2d:-1d"), &host),
+        ("an early one", issue(&ca, &host, "-h -n 127.0.0.1 -V +1d:+2d"), &host),
+        ("a critical option", issue(&ca, &host, "-h -n 127.0.0.1 -O critical:x@a.test"), &host),
+        ("a revoked key", issue(&ca, &stolen, "-h -n 127.0.0.1"), &stolen),
+        ("no certificate", load(&host).public_key().to_bytes().unwrap(), &host),
+        ("the authority as a host", load(&ca).public_key().to_bytes().unwrap(), &ca),
+    ] {
+        let signature: Signature = load(signer).try_sign(&session).unwrap();
+        let binding = strings(&[&shown, &session, &signature.encode_vec().unwrap()]);
+        signed.extend(sign(&mut executor, &binding, &ours).map(|_| what));
+    }
+    assert_eq!(signed, ["a good certificate"]);
+}
+
+fn sign(executor: &mut Blocking, binding: &[u8], login: &[u8]) -> Option<Signature> {
+    let ask = Ask::Sign { binding: binding.to_vec().into(), login: login.to_vec().into() };
+    executor.send(&ask).unwrap();
+    match executor.receive().unwrap() {
+        Answer::Signed(signature) => Some(Signature::try_from(&signature[..]).unwrap()),
+        _ => None,
+    }
 }
 
 fn strings(parts: &[&[u8]]) -> Vec<u8> {

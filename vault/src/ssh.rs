@@ -1,7 +1,7 @@
 //! SSH keys. They never leave the vault, which signs one thing with them: a login.
 
 use protocol::ids::random;
-use protocol::rules::ssh::Ssh;
+use protocol::rules::ssh::{Ssh, Trust};
 use protocol::rules::{Credential, Service};
 use protocol::secret::Secret;
 use signature::{Signer, Verifier};
@@ -54,18 +54,18 @@ pub fn sign_login(rules: &Ssh, key: &[u8], binding: &[u8], login: &[u8]) -> Opti
     signature.ok()?.encode_vec().ok()
 }
 
-/// A binding is three SSH strings: the host's key, the session ID, and the host's signature of it.
+/// A binding is three SSH strings: the host's key or certificate, the session ID, and the host's
+/// signature of it.
 fn pinned_session(rules: &Ssh, binding: &[u8]) -> Option<Vec<u8>> {
     let mut reader = Decoder::new(binding).ok()?;
     let mut next = || Vec::<u8>::decode(&mut reader).ok();
     let (host, session, signature) = (next()?, next()?, next()?);
     let host = PublicKey::from_bytes(&host).ok()?;
     let signature = Signature::try_from(&signature[..]).ok()?;
-    let mut pins = rules.host_keys.iter().filter_map(|pin| PublicKey::from_openssh(pin).ok());
-    let proven = pins.any(|pin| pin.key_data() == host.key_data())
-        && SESSION_ID.contains(&session.len())
+    let host = Trust::of(rules).check(host.key_data()).ok()?;
+    let proven = SESSION_ID.contains(&session.len())
         && signature.algorithm() != Algorithm::Rsa { hash: None }
-        && host.key_data().verify(&session, &signature).is_ok();
+        && host.verify(&session, &signature).is_ok();
     proven.then_some(session)
 }
 
