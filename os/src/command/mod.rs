@@ -1,19 +1,26 @@
 //! Running a command so that its signals, stops and exit pass through this process.
 
+mod witness;
+
 use crate::process::{become_subreaper, die_with, raise_descriptor_limit};
 use nix::errno::Errno;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, kill, raise, sigaction};
 use nix::unistd::{Pid, dup2_stdin, dup2_stdout, getpgid, getpgrp, getpid};
 use std::fs::File;
-use std::io;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
+use std::thread;
+use std::time::Duration;
+use witness::Witness;
 
-/// A terminal sends these to the whole foreground group, so the command has its own.
-const FROM_TERMINAL: [Signal; 4] =
-    [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTSTP, Signal::SIGWINCH];
-const OTHERS: [Signal; 6] = [
+const PASSED: [Signal; 10] = [
+    Signal::SIGINT,
+    Signal::SIGQUIT,
+    Signal::SIGTSTP,
+    Signal::SIGWINCH,
     Signal::SIGHUP,
     Signal::SIGTERM,
     Signal::SIGUSR1,
@@ -21,11 +28,18 @@ const OTHERS: [Signal; 6] = [
     Signal::SIGALRM,
     Signal::SIGCONT,
 ];
+/// A group's members are signalled one after another, and we may be the first.
+const SPREADING: Duration = Duration::from_millis(10);
+
+/// A bit for each signal, by its number.
+type Signals = u32;
 
 /// 0 while there is no command.
 static CHILD: AtomicI32 = AtomicI32::new(0);
-/// A bit for each signal that is yet to be passed on.
+/// The [`Signals`] that have not been dealt with.
 static CAUGHT: AtomicU32 = AtomicU32::new(0);
+/// Gets a byte when `CAUGHT` stops being empty.
+static BELL: OnceLock<PipeWriter> = OnceLock::new();
 
 /// Runs `command` in our process group until it exits, and adopts and reaps its orphans.
 /// It blocks, and is for one call in a process that has no other children.
@@ -33,7 +47,10 @@ pub fn stand_in_for(mut command: Command) -> io::Result<ExitStatus> {
     become_subreaper()?;
     // Ignored, it would have the kernel discard the exit status.
     handle(Signal::SIGCHLD, SigHandler::SigDfl)?;
-    for signal in FROM_TERMINAL.into_iter().chain(OTHERS) {
+    let witness = Witness::start(&PASSED).ok();
+    let (rings, bell) = io::pipe()?;
+    BELL.get_or_init(|| bell);
+    for signal in PASSED {
         // What `nohup` ignores, the command must inherit as ignored.
         if handle(signal, SigHandler::SigAction(caught))? {
             handle(signal, SigHandler::SigIgn)?;
@@ -44,7 +61,9 @@ pub fn stand_in_for(mut command: Command) -> io::Result<ExitStatus> {
     unsafe { command.pre_exec(move || die_with(parent)) };
     let child = command.spawn()?.id().cast_signed();
     CHILD.store(child, SeqCst);
-    pass_on();
+    // The command was not there for these, even if they went to the whole group.
+    pass_on(CAUGHT.swap(0, SeqCst), 0);
+    thread::Builder::new().spawn(|| relay(rings, witness))?;
     // Only now, so that the command keeps its own limits, and alone decides when its pipes close.
     raise_descriptor_limit().ok();
     if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
@@ -94,29 +113,46 @@ fn handle(signal: Signal, handler: SigHandler) -> nix::Result<bool> {
 extern "C" fn caught(number: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
     // SAFETY: the kernel gives an `SA_SIGINFO` handler a valid one.
     let info = unsafe { &*info };
-    // SAFETY: it reads an integer, which is 0 where no process sent the signal.
+    // SAFETY: it reads an integer.
     let sender = unsafe { info.si_pid() };
-    let by_kernel = if cfg!(target_os = "macos") { sender == 0 } else { info.si_code > 0 };
-    let (child, errno) = (CHILD.load(SeqCst), Errno::last_raw());
-    let to_our_group = match by_kernel {
-        true => FROM_TERMINAL.iter().any(|signal| *signal as libc::c_int == number),
-        false => sender == child,
-    };
-    // Some commands, such as `timeout`, leave our group.
-    let has_it = to_our_group && child != 0 && getpgid(Some(Pid::from_raw(child))) == Ok(getpgrp());
-    if !has_it {
-        CAUGHT.fetch_or(1 << number, SeqCst);
-        pass_on();
+    // What the command tells its parent must not come back to it.
+    if sender != 0 && sender == CHILD.load(SeqCst) {
+        return;
+    }
+    let errno = Errno::last_raw();
+    if let (0, Some(mut bell)) = (CAUGHT.fetch_or(1 << number, SeqCst), BELL.get()) {
+        bell.write_all(&[0]).ok();
     }
     Errno::set_raw(errno);
 }
 
-fn pass_on() {
-    let child @ 1.. = CHILD.load(SeqCst) else { return };
-    let caught = CAUGHT.swap(0, SeqCst);
-    for signal in FROM_TERMINAL.into_iter().chain(OTHERS) {
-        if caught & (1 << signal as u32) != 0 {
-            kill(Pid::from_raw(child), signal).ok();
+/// Without a witness, each signal is taken to be for this process alone.
+fn relay(mut rings: PipeReader, mut witness: Option<Witness>) {
+    let mut seen_early = 0;
+    while rings.read_exact(&mut [0]).is_ok() {
+        thread::sleep(SPREADING);
+        let caught = CAUGHT.swap(0, SeqCst);
+        let seen = witness.as_mut().and_then(|witness| witness.seen().ok());
+        if seen.is_none() {
+            witness = None;
         }
+        let seen = seen.unwrap_or_default();
+        // Those that came during the question are in this answer, and not in the next.
+        let to_group = seen | std::mem::replace(&mut seen_early, seen & CAUGHT.load(SeqCst));
+        pass_on(caught, to_group);
     }
+}
+
+fn pass_on(caught: Signals, to_group: Signals) {
+    let child @ 1.. = CHILD.load(SeqCst) else { return };
+    let child = Pid::from_raw(child);
+    // Some commands, such as `timeout`, leave our group.
+    let missed = if getpgid(Some(child)) == Ok(getpgrp()) { caught & !to_group } else { caught };
+    for signal in PASSED.into_iter().filter(|signal| missed & bit(*signal) != 0) {
+        kill(child, signal).ok();
+    }
+}
+
+fn bit(signal: Signal) -> Signals {
+    1 << signal as u32
 }
