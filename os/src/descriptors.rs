@@ -1,5 +1,6 @@
 //! Passing descriptors over a Unix socket, and waiting on them with no needless wake-up.
 
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 use nix::sys::socket::{setsockopt, sockopt};
@@ -19,12 +20,32 @@ const RECEIVE_FLAGS: MsgFlags = MsgFlags::empty();
 pub fn send(socket: BorrowedFd, bytes: &[u8], descriptor: BorrowedFd) -> io::Result<usize> {
     let rights = [ControlMessage::ScmRights(&[descriptor.as_raw_fd()])];
     let bytes = [IoSlice::new(bytes)];
-    Ok(sendmsg::<()>(socket.as_raw_fd(), &bytes, &rights, MsgFlags::empty(), None)?)
+    match sendmsg::<()>(socket.as_raw_fd(), &bytes, &rights, MsgFlags::empty(), None) {
+        // XNU's word for a socket that has no room for a descriptor now.
+        Err(Errno::EMSGSIZE) => Err(ErrorKind::WouldBlock.into()),
+        sent => Ok(sent?),
+    }
 }
 
 /// Reads into `buffer`. Gives the count of bytes, and the descriptors that came with them.
 /// One that this process had no room for is `None`.
-pub fn receive(socket: BorrowedFd, buffer: &mut [u8]) -> io::Result<(usize, Vec<Option<OwnedFd>>)> {
+pub fn receive(socket: BorrowedFd, buffer: &mut [u8]) -> io::Result<Received> {
+    past_a_lost_descriptor(|| receive_once(socket, buffer))
+}
+
+type Received = (usize, Vec<Option<OwnedFd>>);
+
+/// With no room for a descriptor, XNU discards it, fails the call, and keeps the bytes for the next.
+fn past_a_lost_descriptor(
+    mut receive: impl FnMut() -> nix::Result<Received>,
+) -> io::Result<Received> {
+    match receive() {
+        Err(Errno::EMSGSIZE | Errno::EMFILE) => Ok((receive()?.0, vec![None])),
+        received => Ok(received?),
+    }
+}
+
+fn receive_once(socket: BorrowedFd, buffer: &mut [u8]) -> nix::Result<Received> {
     let mut space = nix::cmsg_space!([RawFd; MOST_IN_A_MESSAGE]);
     let mut buffer = [IoSliceMut::new(buffer)];
     let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffer, Some(&mut space), RECEIVE_FLAGS)?;
@@ -105,4 +126,26 @@ mod sealed {
     pub trait Sealed {}
     impl Sealed for std::os::fd::OwnedFd {}
     impl Sealed for std::sync::Arc<std::os::unix::net::UnixStream> {}
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::fd::AsFd;
+    use std::os::unix::net::UnixDatagram;
+
+    #[test]
+    fn a_descriptor_that_does_not_fit_waits_for_room() {
+        // On Linux only a datagram can be made to give that error.
+        let (socket, _peer) = UnixDatagram::pair().unwrap();
+        let refused = send(socket.as_fd(), &vec![0; 1 << 26], socket.as_fd()).unwrap_err();
+        assert_eq!(refused.kind(), ErrorKind::WouldBlock);
+    }
+
+    #[test]
+    fn a_descriptor_that_was_discarded_is_missed_and_its_bytes_are_read() {
+        let mut kernel = [Err(Errno::EMSGSIZE), Ok((7, Vec::new()))].into_iter();
+        let (count, descriptors) = past_a_lost_descriptor(|| kernel.next().unwrap()).unwrap();
+        assert!(matches!((count, &descriptors[..]), (7, [None])));
+    }
 }
