@@ -359,3 +359,17 @@ os.execl(os.environ["POSTERN"], "postern", "serve")
     kit::run(broker.program(kit::python()).args(["-c", without_landlock])).fails(1, "Landlock");
     assert!(!broker.home().join("run/agent.sock").exists());
 }
+
+/// Seatbelt would refuse to follow the link. Here it is taken away instead.
+#[test]
+fn roles_follow_no_link_on_the_way_to_their_folders() {
+    let mut broker = Broker::new();
+    broker.init();
+    let link = broker.dir().join("above");
+    symlink(broker.dir(), &link).unwrap();
+    broker.serve_with(broker.command().arg("--home").arg(link.join("home")).arg("serve"));
+    fs::remove_file(link).unwrap();
+    broker.unlock();
+    broker.add(&kit::credential("api", "origin = \"http://127.0.0.1:9\""), kit::CANARY);
+    broker.cli(&["log", "verify"]).ok();
+}

@@ -60,7 +60,8 @@ impl fmt::Display for Role {
 /// Fills a profile's blanks. A profile without that blank gains nothing from it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Grants {
-    /// The front's `journal/` or the vault's `vault/`. It must exist.
+    /// The front's `journal/` or the vault's `vault/`. It must exist, and its path hold no link:
+    /// Seatbelt matches the path that links lead to, and refuses to follow one outside it.
     pub directory: Option<PathBuf>,
     /// Where an http-exec may connect.
     pub ports: Vec<u16>,

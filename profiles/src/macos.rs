@@ -7,8 +7,6 @@ pub use seatbelt::sources;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot grant the role its directory: {0}")]
-    Directory(io::Error),
     #[error(
         "cannot apply the Seatbelt profile: {0}; sandboxes do not nest, \
          so start Postern from a terminal or with `postern service install`"
@@ -17,10 +15,8 @@ pub enum Error {
 }
 
 pub fn confine(role: Role, grants: &Grants) -> Result<(), Error> {
-    // Seatbelt matches paths after links are followed, and /tmp and /var are links.
-    let directory = grants.directory.as_deref().map(std::fs::canonicalize).transpose();
-    let directory = directory.map_err(Error::Directory)?;
-    let parameters = directory.as_ref().map(|directory| ("DIRECTORY", directory.as_os_str()));
+    let parameters =
+        grants.directory.as_ref().map(|directory| ("DIRECTORY", directory.as_os_str()));
     os::sandbox::enter(&seatbelt::text(role, &grants.ports), parameters.as_slice())
         .map_err(Error::Seatbelt)
 }

@@ -46,9 +46,9 @@ impl Message for Ready {
 }
 
 /// The whole life of a role, in a fresh fork of the zygote. Gives its exit code.
-pub fn enter(entry: &impl Entry, order: Order, control: UnixStream) -> u8 {
+pub fn enter(entry: &impl Entry, mut order: Order, control: UnixStream) -> u8 {
     let role = order.role;
-    let confined = confine(entry, &order).map_err(|error| error.to_string());
+    let confined = confine(entry, &mut order).map_err(|error| error.to_string());
     let mut control = Blocking(control);
     let told = control.send(&Ready(confined.as_ref().map(drop).map_err(String::clone)));
     let (Ok((runtime, confined)), Ok(())) = (confined, told) else { return 1 };
@@ -58,14 +58,17 @@ pub fn enter(entry: &impl Entry, order: Order, control: UnixStream) -> u8 {
     outcome.inspect_err(|error| tracing::error!("{role}: {error}")).is_err().into()
 }
 
-fn confine(entry: &impl Entry, order: &Order) -> Result<(Runtime, Confined), Box<dyn Error>> {
+fn confine(entry: &impl Entry, order: &mut Order) -> Result<(Runtime, Confined), Box<dyn Error>> {
     os::process::set_name(match order.role {
         Role::Front => c"postern-front",
         Role::Vault => c"postern-vault",
         Role::HttpExec => c"postern-http",
         Role::SshExec => c"postern-ssh",
     });
-    if order.grants.directory.is_none() {
+    if let Some(directory) = &mut order.grants.directory {
+        // The role must open the very path that it is granted.
+        *directory = directory.canonicalize()?;
+    } else {
         // The hardened install's group is only for reaching a directory. Dropping it undoes the
         // two settings that follow.
         let zygote = getppid();

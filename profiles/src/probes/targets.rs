@@ -22,6 +22,8 @@ pub struct Targets {
 impl Targets {
     /// Fills the empty directory `home`. The sockets listen for as long as their descriptors live.
     pub fn create(home: &Path, sibling: u32) -> io::Result<(Self, Vec<OwnedFd>)> {
+        // On macOS /tmp and /var are links.
+        let home = &home.canonicalize()?;
         for directory in ["vault", "journal"].map(|name| home.join(name)) {
             fs::create_dir(&directory)?;
             fs::write(directory.join("file"), "a target")?;
