@@ -38,33 +38,96 @@ fn known_variables_are_imported_together_and_the_rest_are_named() {
     assert_eq!(std::fs::read_to_string(broker.dir().join(".env")).unwrap(), text);
 }
 
-#[test]
-fn one_mistake_stops_the_whole_import_and_is_named_by_its_line() {
-    let broker = Broker::start();
-    for (mistake, cause) in [
-        (CANARY.to_owned(), "line 3 is not NAME=VALUE"),
-        (format!("OPENAI_API_KEY {CANARY}"), "line 3 is not NAME=VALUE"),
-        (format!("OPENAI_API_KEY=\"{CANARY}\nA=\"b\""), "opens on line 3"),
-        (format!("OPENAI_API_KEY={CANARY}$TAIL"), "value on line 3"),
-        (format!("OPENAI_API_KEY='{CANARY}\nmore'"), "line 3"),
-        ("OPENAI_API_KEY=op://canary/item/field".into(), "line 3"),
-        (format!("GITHUB_TOKEN=other-{CANARY}"), "lines 1 and 3"),
-        (format!("TWILIO_AUTH_TOKEN={CANARY}"), "TWILIO_ACCOUNT_SID"),
-        (format!("TWILIO_ACCOUNT_SID={CANARY}\nTWILIO_AUTH_TOKEN={CANARY}"), "line 3"),
-    ] {
-        import(&broker, &format!("GITHUB_TOKEN={CANARY}\n\n{mistake}\n"), &[]).fails(1, cause);
-    }
-    import(&broker, "PORT=80\n", &[]).fails(1, "no variable");
-    assert!(stored(&broker).is_empty());
+/// Imports `text` beside a good key, which alone must be stored. Gives what was said, on one line.
+#[track_caller]
+fn beside_a_good_key(broker: &Broker, text: &str) -> String {
+    let said = import(broker, &format!("NOTION_TOKEN={CANARY}\n\n{text}\n"), &[]).ok().stdout;
+    assert_eq!(stored(broker), ["notion"], "{text}");
+    broker.signed(&["remove", "notion"]).ok();
+    Vec::from_iter(said.split_whitespace()).join(" ")
 }
 
 #[test]
-fn a_name_that_is_taken_stops_the_whole_import() {
+fn shell_lines_are_skipped_and_named_by_number_and_the_keys_around_them_are_imported() {
+    let broker = Broker::start();
+    let text = format!(
+        "set -a\nVARIABLE\nalias ll='ls {CANARY}'\nGITHUB_TOKEN={CANARY}\nexport GITHUB_TOKEN\n\
+         if [ \"$A\" = b ]; then\n  source ./more\nfi\n{CANARY}\nNAME=\"open\n\
+         OPENAI_API_KEY={CANARY}\nalias ai='curl $OPENAI_BASE_URL'\n"
+    );
+    let said = import(&broker, &text, &[]).ok().stdout;
+    assert_eq!(stored(&broker), ["github", "openai"]);
+    let lines = [1, 2, 3, 5, 6, 7, 8, 9, 10, 12].map(|line| format!("line {line}")).join(", ");
+    assert!(Vec::from_iter(said.split_whitespace()).join(" ").contains(&lines), "{said}");
+    assert!(!said.contains("VARIABLE") && !said.contains("alias"), "{said}");
+}
+
+#[test]
+fn a_bad_key_is_named_with_its_cause_and_stops_no_other() {
+    let broker = Broker::start();
+    let aws = format!("AWS_SECRET_ACCESS_KEY={CANARY}\nAWS_ACCESS_KEY_ID");
+    for (mistake, cause) in [
+        (format!("OPENAI_API_KEY {CANARY}"), "NAME=VALUE: line 3"),
+        (format!("OPENAI_API_KEY=\"{CANARY}\nA=\"b\""), "NAME=VALUE: line 3"),
+        (format!("OPENAI_API_KEY={CANARY}$TAIL"), "value on line 3"),
+        (format!("OPENAI_API_KEY={CANARY};"), "value on line 3"),
+        (format!("OPENAI_API_KEY='{CANARY}\nmore'"), "more than one line"),
+        ("OPENAI_API_KEY=op://canary/item/field".into(), "only stands for a secret"),
+        (format!("GITHUB_TOKEN={CANARY}\nGITHUB_TOKEN=other-{CANARY}"), "lines 3 and 4"),
+        (format!("TWILIO_AUTH_TOKEN={CANARY}"), "needs TWILIO_ACCOUNT_SID"),
+        (format!("TWILIO_ACCOUNT_SID={CANARY}\nTWILIO_AUTH_TOKEN={CANARY}"), "on line 3"),
+        (format!("{aws}=ASIAQ7R2M4K9T1B6X3ZD"), "temporary"),
+        (format!("{aws}=AKIAQ7R2M4K9T1B6X3ZD\nAWS_SESSION_TOKEN={CANARY}"), "temporary"),
+        (format!("GITLAB_TOKEN={CANARY}\nGITLAB_HOST=gitlab.your-company.com"), "placeholder"),
+    ] {
+        let said = beside_a_good_key(&broker, &mistake);
+        assert!(said.contains(cause), "{cause} is not in {said}");
+    }
+    import(&broker, "PORT=80\n", &[]).fails(1, "no variable");
+}
+
+#[test]
+fn a_placeholder_is_named_and_never_sealed() {
+    let broker = Broker::start();
+    let placeholders = "your-openai-api-key|<token>|xxx|changeme|sk-...||\"\"|sk-proj-XXXXXXXX|TODO|\
+        YOUR_KEY_HERE|'paste it here'|[api key]|{{ key }}|sk-|********|OPENAI_API_KEY|ReplaceMe|null|\
+        sk-0000000000|xoxb-1234567890-your-token|sk-ant-api03-…";
+    let text =
+        String::from_iter(placeholders.split('|').map(|it| format!("OPENAI_API_KEY={it}\n")));
+    let said = beside_a_good_key(&broker, &text);
+    for (line, placeholder) in (3..).zip(placeholders.split('|')) {
+        let named =
+            format!("OPENAI_API_KEY (line {line}) is left out: it is empty, or a placeholder");
+        assert!(said.contains(&named), "{placeholder}: {said}");
+    }
+    let text = format!("GITHUB_TOKEN=changeme\nGH_TOKEN={CANARY}\n");
+    assert!(import(&broker, &text, &[]).ok().stdout.contains("from GH_TOKEN"));
+}
+
+#[test]
+fn a_name_that_is_taken_is_left_as_it_is_and_stops_no_other() {
     let broker = Broker::start();
     let text = format!("GITHUB_TOKEN={CANARY}\nOPENAI_API_KEY={CANARY}\n");
     import(&broker, &text, &["--only", "openai"]).ok();
-    import(&broker, &text, &[]).fails(1, "openai");
-    assert_eq!(stored(&broker), ["openai"]);
+    assert!(import(&broker, &text, &[]).ok().stdout.contains("openai is in the vault"));
+    assert_eq!(stored(&broker), ["github", "openai"]);
+    assert!(broker.journal().iter().all(|line| line["event"] != "credential_replaced"));
+}
+
+// P3
+#[test]
+fn a_key_is_left_out_if_a_skipped_line_may_aim_it_at_another_server() {
+    let broker = Broker::start();
+    for aim in [
+        "declare -x OPENAI_BASE_URL=https://llm.example",
+        "OPENAI_BASE_URL: https://llm.example",
+        "OPENAI_BASE_URL=\"https://llm.example",
+        "export A=1 OPENAI_BASE_URL=https://llm.example",
+        "setenv OPENAI_BASE_URL llm.example",
+    ] {
+        let said = beside_a_good_key(&broker, &format!("OPENAI_API_KEY={CANARY}\n{aim}"));
+        assert!(said.contains("line 4 may set OPENAI_BASE_URL"), "{said}");
+    }
 }
 
 // P3

@@ -1,33 +1,33 @@
 //! Reads a `.env` file. The format has no standard, and the libraries for it quote a bad line in
 //! their errors and expand `$` in a secret, so this takes only what every dialect reads alike.
 
+const SPACES: [char; 2] = [' ', '\t'];
+
+#[derive(Default)]
+pub struct Dotenv<'a> {
+    pub variables: Vec<Variable<'a>>,
+    pub skipped: Vec<Skipped<'a>>,
+}
+
 pub struct Variable<'a> {
     pub line: usize,
     pub name: &'a str,
-    value: &'a str,
+    /// As it is written, less quotes and comment.
+    pub text: &'a str,
     literal: bool,
 }
 
-/// Names the line, and never quotes it.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("line {0} is not NAME=VALUE; mend it, or put # before it")]
-    Syntax(usize),
-    #[error("the quote that opens on line {0} does not close at the end of a value; close it")]
-    Quote(usize),
-    #[error(
-        "tools differ on how to read the value on line {0}; put the value itself in single quotes"
-    )]
-    Ambiguous(usize),
+/// A line that is not one `NAME=VALUE`. Its text may be a secret, so it is never shown.
+pub struct Skipped<'a> {
+    pub line: usize,
+    text: &'a str,
 }
 
 impl<'a> Variable<'a> {
-    /// An error here concerns only a variable that we use.
-    pub fn value(&self) -> Result<&'a str, Error> {
-        match !self.literal && self.value.contains(['$', '\\', '`', '#', '"', ' ', '\t']) {
-            true => Err(Error::Ambiguous(self.line)),
-            false => Ok(self.value),
-        }
+    /// `None` where tools differ on how to read it.
+    pub fn value(&self) -> Option<&'a str> {
+        let special = ['$', '\\', '`', '#', '"', ';', ' ', '\t'];
+        (self.literal || !self.text.contains(special)).then_some(self.text)
     }
 
     pub fn is(&self, name: &str) -> bool {
@@ -35,54 +35,62 @@ impl<'a> Variable<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.value.trim_matches('=').is_empty()
+        self.text.trim_matches('=').is_empty()
     }
 }
 
-pub fn parse(text: &str) -> Result<Vec<Variable<'_>>, Error> {
-    let mut variables = Vec::new();
+impl Skipped<'_> {
+    /// Whether some tool may take this line to give `name` a value.
+    pub fn may_set(&self, name: &str) -> bool {
+        let words = self.text.split_whitespace().take_while(|word| !word.starts_with('#'));
+        let only_names = words.clone().all(is_name);
+        let is_bare = words.clone().count() == 1 || words.clone().next() == Some("export");
+        let mut parts = words.flat_map(|word| word.split(|c| !is_in_name(c) && c != '$'));
+        !(only_names && is_bare) && parts.any(|part| part.eq_ignore_ascii_case(name))
+    }
+}
+
+pub fn parse(text: &str) -> Dotenv<'_> {
+    let mut file = Dotenv::default();
     let (mut rest, mut line) = (text, 1);
     while !rest.is_empty() {
         let (first, mut after) = first_line(rest);
-        if !is_blank(first) {
-            let variable;
-            (variable, after) = assignment(rest, line)?;
-            line += variable.value.matches('\n').count();
-            variables.push(variable);
+        if let Some((variable, after_value)) = assignment(rest, line) {
+            line += variable.text.matches(['\n', '\r']).count();
+            file.variables.push(variable);
+            after = after_value;
+        } else if !is_blank(first) {
+            file.skipped.push(Skipped { line, text: first });
         }
         (rest, line) = (after, line + 1);
     }
-    Ok(variables)
+    file
 }
 
 /// The assignment that `text` starts with, and the lines after it.
-fn assignment(text: &str, line: usize) -> Result<(Variable<'_>, &str), Error> {
-    let (left, right) = text.split_once('=').ok_or(Error::Syntax(line))?;
-    let left = left.trim_matches([' ', '\t']);
-    let name = match left.split_once([' ', '\t']) {
-        Some(("export", name)) => name.trim_start_matches([' ', '\t']),
-        _ => left,
+fn assignment(text: &str, line: usize) -> Option<(Variable<'_>, &str)> {
+    let (left, _) = first_line(text).0.split_once('=')?;
+    let right = &text[left.len() + 1..];
+    let name = match left.trim().split_once(SPACES) {
+        Some(("export", name)) => name.trim_start(),
+        _ => left.trim(),
     };
-    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c)) {
-        return Err(Error::Syntax(line));
+    if !is_name(name) {
+        return None;
     }
-    let mut opened = right.trim_start_matches([' ', '\t']).chars();
-    let (value, literal, after) = match opened.next() {
-        Some(quote @ ('"' | '\'')) => {
-            let (value, closed) = quoted(opened.as_str(), quote).ok_or(Error::Quote(line))?;
-            let (tail, after) = first_line(closed);
-            if !is_blank(tail) {
-                return Err(Error::Quote(line));
-            }
-            (value, quote == '\'' || !value.contains(['$', '\\', '`']), after)
-        }
-        _ => {
-            let (value, after) = first_line(right);
-            let uncommented = [" #", "\t#"].iter().filter_map(|mark| value.find(mark)).min();
-            (value.split_at(uncommented.unwrap_or(value.len())).0.trim(), false, after)
-        }
-    };
-    Ok((Variable { line, name, value, literal }, after))
+    let mut opened = right.trim_start_matches(SPACES).chars();
+    if let Some(quote @ ('"' | '\'')) = opened.next() {
+        let (text, closed) = quoted(opened.as_str(), quote)?;
+        let (tail, after) = first_line(closed);
+        let literal = quote == '\'' || !text.contains(['$', '\\', '`']);
+        return is_blank(tail).then_some((Variable { line, name, text, literal }, after));
+    }
+    let (text, after) = first_line(right);
+    let uncommented = [" #", "\t#"].iter().filter_map(|mark| text.find(mark)).min();
+    let text = text[..uncommented.unwrap_or(text.len())].trim();
+    // To a shell, `A=1 B=2` sets both.
+    let sets_more = text.split_once([' ', '\t', ';']).is_some_and(|(_, more)| more.contains('='));
+    (!sets_more).then_some((Variable { line, name, text, literal: false }, after))
 }
 
 /// Splits at the closing quote, which may be lines away.
@@ -103,8 +111,20 @@ fn is_blank(line: &str) -> bool {
     matches!(line.trim_start().chars().next(), None | Some('#'))
 }
 
+fn is_name(word: &str) -> bool {
+    !word.is_empty() && word.chars().all(is_in_name)
+}
+
+fn is_in_name(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "_.-".contains(c)
+}
+
 #[cfg(test)]
 mod tests {
+    use super::parse;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     #[test]
     fn every_way_of_writing_a_value_gives_the_same_bytes() {
         for line in [
@@ -116,10 +136,25 @@ mod tests {
             "# a\rKEY=a/b+c==\r",
         ] {
             let text = format!("OTHER=\"x\\\"\nKEY=y\"\n\n{line}\n");
-            let variables = super::parse(&text).unwrap();
+            let variables = parse(&text).variables;
             assert_eq!(variables.len(), 2, "{line}");
             assert_eq!((variables[1].name, variables[1].value().unwrap()), ("KEY", "a/b+c=="));
         }
-        assert_eq!(super::parse(r"KEY='a$b\ #c'").unwrap()[0].value().unwrap(), r"a$b\ #c");
+        assert_eq!(parse(r"KEY='a$b\ #c'").variables[0].value().unwrap(), r"a$b\ #c");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_other_line_hides_or_moves_a_key(
+            before in prop::collection::vec("[a-c =\"'\\\\#;$é\t]{0,12}", 0..6),
+            after in "[a-c =#;$\\\\\n]{0,40}",
+        ) {
+            let lines = String::from_iter(before.iter().map(|line| format!("{line}\n")));
+            let text = format!("{lines}KEY=value\n{after}");
+            let key = parse(&text).variables.into_iter().find(|one| one.is("KEY")).unwrap();
+            prop_assert_eq!((key.line, key.value()), (before.len() + 1, Some("value")));
+        }
     }
 }
