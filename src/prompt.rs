@@ -13,6 +13,8 @@ use std::path::Path;
 use zeroize::Zeroizing;
 
 const TERMINAL: &str = "/dev/tty";
+/// For a byte order mark and blank lines.
+const MARGIN: usize = 4 * protocol::KIB;
 
 /// Whether there is someone to ask.
 pub fn at_terminal() -> bool {
@@ -34,18 +36,33 @@ pub fn can_enter(file: Option<&Path>, flag: &str) -> Outcome {
     Ok(())
 }
 
-/// A file or a pipe, less a byte order mark and one line end.
+/// A file or a pipe, less a byte order mark and the blank lines around its content.
 pub fn read(path: &Path) -> Outcome<Secret> {
     os::process::hide()?;
-    // With room for a mark and a line end, and for one byte too many.
-    let mut buffer = Locked::zeroed(LONGEST_SECRET + 6);
+    let mut buffer = Locked::zeroed(LONGEST_SECRET + MARGIN);
     let length = File::open(path)
         .and_then(|file| io::copy(&mut file.take(buffer.len() as u64), &mut &mut buffer[..]))
         .map_err(|error| unreadable(path, &error))?;
     let text = &buffer[..length as usize];
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    let text = text.strip_suffix(b"\n").unwrap_or(text);
-    Ok(Secret::new(text.strip_suffix(b"\r").unwrap_or(text)))
+    // There may be more. Left as it is, it is refused for its length.
+    if text.len() == buffer.len() {
+        return Ok(Secret::new(text));
+    }
+    Ok(Secret::new(without_blank_lines(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text))))
+}
+
+/// Spaces on a line that has content stay: they may be part of a password.
+fn without_blank_lines(text: &[u8]) -> &[u8] {
+    let is_end = |byte: &u8| matches!(byte, b'\n' | b'\r');
+    let content = text.trim_ascii();
+    if content.is_empty() {
+        return text.split(is_end).next().unwrap_or_default();
+    }
+    let first = text.len() - text.trim_ascii_start().len();
+    let last = first + content.len();
+    let start = text[..first].iter().rposition(is_end).map_or(0, |end| end + 1);
+    let stop = text[last..].iter().position(is_end).map_or(text.len(), |end| last + end);
+    &text[start..stop]
 }
 
 pub fn typed(question: &str) -> Outcome<Secret> {
