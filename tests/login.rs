@@ -116,6 +116,18 @@ mod systemd {
     }
 
     #[test]
+    fn setup_without_systemd_says_how_to_go_on_and_ends_by_naming_the_console() {
+        let mut login = Login::new("#!/bin/sh\necho 'Failed to connect to bus' >&2; exit 1");
+        let passphrase = login.0.passphrase_file();
+        let setup = ["setup", "--no-harden", "--passphrase-file", &passphrase];
+        login.cli(&setup).fails(1, "`postern serve`").fails(1, "run `postern setup` again");
+        login.0.serve();
+        let said = login.cli(&setup).ok().stdout;
+        assert!(said.lines().last().unwrap().contains("`postern console`"), "{said}");
+        assert_eq!(login.0.status()["state"], "unlocked");
+    }
+
+    #[test]
     fn setup_ends_with_an_unlocked_broker_and_a_connected_client_and_can_be_repeated() {
         let login = Login::new(SYSTEMCTL);
         login.0.file(".cursor/mcp.json", "{}");

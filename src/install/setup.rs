@@ -1,6 +1,6 @@
 //! `postern setup`: the first run. Each step is skipped if it has been done, so it can be repeated.
 
-use super::{doctor, harden, service};
+use super::{Error, doctor, harden, service};
 use crate::client::vault as client;
 use crate::commands::vault;
 use crate::connect::{self, Client, State};
@@ -49,7 +49,15 @@ pub fn run(home: &Home, args: Args) -> Outcome {
         return Err(again.exec().into());
     }
     if home.lock_holder()?.is_none() {
-        service::install(home)?;
+        service::install(home).map_err(|error| match error {
+            Error::Command { command, said, .. } => Failure::new(format!(
+                "the broker cannot be made a service here, as `{command}` failed: {}; start `postern \
+                 serve` in another terminal or from your login, then run `postern setup` again, \
+                 which goes on from here",
+                said.replace(';', ",")
+            )),
+            error => Failure::new(format!("{error}. `postern setup` can be run again")),
+        })?;
     }
     match client::exchange(home, &Ask::State)? {
         Answer::Refused(Refused::NoVault) => create_and_unlock(home, args.passphrase)?,
@@ -58,7 +66,10 @@ pub fn run(home: &Home, args: Args) -> Outcome {
     for client in if args.connect.is_empty() { chosen_clients(home)? } else { args.connect } {
         connect::run(home, connect::Args { client, print: false })?;
     }
-    say("Postern is ready. Store a credential with `postern add github`, or see `postern presets`.")
+    say(
+        "Postern is ready. Store a credential with `postern add github`, or see `postern presets`.",
+    )?;
+    say("Then keep `postern console` open, to answer your agents when they ask.")
 }
 
 fn wants_hardening(home: &Home) -> Outcome<bool> {
