@@ -19,6 +19,8 @@ pub fn run(home: &Home, format: Format) -> Outcome {
     let left = status.locks_at.map(|moment| moment.since(Moment::now()));
     let credentials = unlocked.map(|unlocked| unlocked.credentials);
     let facts = &status.facts;
+    let unwritable = home.check_storage().err().filter(|_| !home.is_behind_group());
+    let unwritable = output::word(&unwritable);
     if format.json {
         let entry = |Running { role, pid, credential }: &Running| {
             present(json!({"role": role, "pid": pid, "credential": credential}))
@@ -34,6 +36,7 @@ pub fn run(home: &Home, format: Format) -> Outcome {
             "cards": status.cards,
             "alarm": status.alarm,
             "fault": fault,
+            "storage": unwritable,
             "processes": Vec::from_iter(facts.processes.iter().map(entry)),
         }));
     }
@@ -52,6 +55,7 @@ pub fn run(home: &Home, format: Format) -> Outcome {
     };
     let rows = [
         ("state", Some(state)),
+        ("STORAGE", unwritable),
         ("VAULT", fault),
         ("JOURNAL", status.alarm.map(|alarm| format!("{alarm} (see `postern log verify`)"))),
         ("credentials", credentials.map(|count| count.to_string())),

@@ -44,6 +44,7 @@ impl Verdict {
 pub fn run(home: &Home, format: Format) -> Outcome {
     let checks = [
         ("home", Some(check_home(home))),
+        ("storage", storage(home)),
         ("install", Some(install(home))),
         ("sandbox", Some(sandbox())),
         ("memory", memory()),
@@ -88,6 +89,15 @@ fn check_home(home: &Home) -> Found {
         }
         Err(error) => Verdict::Fault.as_in(error),
     }
+}
+
+/// `None` where nobody can look.
+fn storage(home: &Home) -> Option<Found> {
+    let is_ours = !home.is_behind_group() && home.check().is_ok();
+    Some(match is_ours.then(|| home.check_storage())? {
+        Ok(()) => Verdict::Ok.as_in("the journal and the vault can be written"),
+        Err(unwritable) => Verdict::Fault.as_in(unwritable),
+    })
 }
 
 fn install(home: &Home) -> Found {

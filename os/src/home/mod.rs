@@ -11,6 +11,7 @@
 mod connect;
 
 use crate::hardened;
+use crate::storage::{self, Obstacle};
 use nix::unistd::{Group, User, geteuid};
 use std::fs::{self, DirBuilder, Metadata, Permissions};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
@@ -54,6 +55,10 @@ pub enum HomeError {
     #[error("cannot use {path:?}: {source}; check its permissions, or choose another home")]
     Io { path: PathBuf, source: io::Error },
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("the {0} cannot be written, because {1}")]
+pub struct Unwritable(pub &'static str, pub Obstacle);
 
 impl Home {
     /// The flag, else `POSTERN_HOME`, else the hardened install's home, else `~/.postern`.
@@ -138,6 +143,15 @@ impl Home {
             check_own(&self.run_dir())?;
         }
         self.check_ancestors()
+    }
+
+    /// Behind the group, only the broker can ask.
+    pub fn check_storage(&self) -> Result<(), Unwritable> {
+        storage::try_writing(&self.journal_dir()).map_err(|why| Unwritable("journal", why))?;
+        // The vault's other file is replaced, not changed.
+        storage::try_writing(&self.vault_dir())
+            .and_then(|()| storage::may_change(&self.vault_dir().join("checkpoint")))
+            .map_err(|why| Unwritable("vault", why))
     }
 
     fn private_dir(&self) -> PathBuf {
