@@ -7,10 +7,12 @@ pub mod dialog;
 pub mod home;
 pub mod keychain;
 pub mod memory;
+pub mod parent;
 pub mod peer;
 pub mod pinned;
 pub mod probe;
 pub mod process;
+pub mod storage;
 pub mod syslog;
 
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]

@@ -1,6 +1,7 @@
 //! The connection to the front, and the calls that wait on it.
 
 use os::home::{ConnectError, Home, Socket};
+use os::parent::Parent;
 use protocol::caller::{Claims, Coverage};
 use protocol::ids::{Nonce, SessionId};
 use protocol::lock;
@@ -11,6 +12,7 @@ use protocol::wire::{self, Door, Hello, Reader, Writer};
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -23,6 +25,8 @@ pub struct Broker {
     home: Home,
     coverage: Coverage,
     claims: Claims,
+    /// A run has none: it lasts as long as its command, whatever becomes of its parent.
+    agent: Option<Parent>,
     current: tokio::sync::Mutex<Option<Arc<Session>>>,
 }
 
@@ -49,7 +53,8 @@ pub struct Pending {
 
 impl Broker {
     pub fn new(home: Home, coverage: Coverage, claims: Claims) -> Self {
-        Self { home, coverage, claims, current: Default::default() }
+        let agent = (coverage == Coverage::Process).then(Parent::original);
+        Self { home, coverage, claims, agent, current: Default::default() }
     }
 
     /// `client` gives the name that a new session claims, where MCP has one.
@@ -90,6 +95,13 @@ impl Broker {
                 quoted(&theirs.version)
             )));
         }
+        // Only now has the broker looked at our parent, which must not have been an adopter.
+        if self.agent.is_some_and(|agent| !agent.is_alive()) && !is_inside_a_run() {
+            return Err(Code::Unavailable.because(
+                "The process that started this one has exited, so there is nobody to ask a grant \
+                 for. Start it from a process that waits for it, or under `postern run`.",
+            ));
+        }
         let (mut reader, writer) = (reader.retype::<Welcome>(), writer.retype());
         writer.send(&Introduction { coverage: self.coverage, claims });
         let (id, nonce) = match reader.next().await.map_err(unanswered)? {
@@ -103,6 +115,11 @@ impl Broker {
         tokio::spawn(session.clone().listen(reader.retype()));
         Ok(session)
     }
+}
+
+/// A run covers its orphans, and its socket answers until it ends.
+fn is_inside_a_run() -> bool {
+    std::env::var_os("POSTERN_SOCKET").is_some_and(|socket| UnixStream::connect(socket).is_ok())
 }
 
 fn unreachable(error: ConnectError) -> Refusal {

@@ -7,6 +7,7 @@ use crate::envelope::Outcome;
 use crate::session::Broker;
 use crate::tools::{DEFINITIONS, Presets, Tool, Tools};
 use os::home::Home;
+use os::parent::Parent;
 use protocol::KIB;
 use protocol::caller::{Claims, Coverage};
 use protocol::text::clip;
@@ -39,7 +40,7 @@ struct Server {
     presets: Presets,
 }
 
-/// Serves until the client closes either end.
+/// Serves until the client closes either end, or exits.
 pub fn mcp(home: Home, presets: Presets) -> io::Result<()> {
     crate::block_on(async move {
         let (_blocking_again, input, output) = stdio::open()?;
@@ -57,7 +58,11 @@ pub fn mcp(home: Home, presets: Presets) -> io::Result<()> {
         });
         // rmcp alone would keep the session, and its cards, for five more seconds.
         let leaving = async {
-            closed.hung_up.notified().await;
+            tokio::select! {
+                () = closed.hung_up.notified() => {}
+                // One of its descendants may keep the pipe.
+                () = Parent::original().exited() => {}
+            }
             sleep(LAST_ANSWERS).await;
             tokio::join!(tools.broker.close(), sleep(LAST_WRITES)).0
         };
