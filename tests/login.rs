@@ -234,6 +234,84 @@ mod screen {
             eventually("the end of the unlocked vault", || !kit::alive(vault));
             assert_eq!(self.broker.status()["state"], "locked");
         }
+
+        fn said(&self, start: &str) -> Vec<String> {
+            self.logind
+                .log()
+                .lines()
+                .filter_map(|it| Some(it.strip_prefix(start)?.into()))
+                .collect()
+        }
+
+        fn wait_for_inhibitor(&self) {
+            eventually("a delay lock", || {
+                self.said("inhibited sleep delay").len() == self.said("released").len() + 1
+            });
+        }
+
+        /// Announces a sleep. Gives those of `pids` that still existed when it was let go ahead.
+        fn sleep(&mut self, pids: &[u32]) -> Vec<u32> {
+            self.wait_for_inhibitor();
+            let before = self.said("released").len();
+            self.send(&format!(
+                "watch {}",
+                String::from_iter(pids.iter().map(|pid| format!("{pid} ")))
+            ));
+            self.send("sleep");
+            let left =
+                kit::wait_for("the release", || self.said("released with").get(before).cloned());
+            serde_json::from_str(&left).unwrap()
+        }
+
+        /// With a read made, so that an executor runs.
+        fn agent_at_work(&self, server: &Server, approve: &[&str]) -> kit::Agent {
+            self.broker.add(&server.credential("api"), CANARY);
+            let mut agent = self.broker.agent();
+            let read = agent.start("http_request", json!({"capability": "api.read", "path": "/"}));
+            let card = self.broker.wait_for_card("grant");
+            self.broker.signed(&[approve, &[card["id"].as_str().unwrap()]].concat()).ok();
+            assert_eq!(agent.finish(read)["state"], "completed");
+            agent
+        }
+
+        fn holders(&self) -> [u32; 2] {
+            ["vault", "http-exec"].map(|role| self.broker.pid_of(role))
+        }
+    }
+
+    // P11
+    #[test]
+    fn the_machine_sleeps_only_when_the_vault_and_the_executors_are_gone_each_time() {
+        let (mut desk, server) = (Desk::new(), Server::plain(|_| Response::text("ok")));
+        for _ in 0..2 {
+            desk.broker.unlock();
+            let _agent = desk.agent_at_work(&server, &["approve"]);
+            assert_eq!(desk.sleep(&desk.holders()), [0; 0]);
+            assert_eq!(desk.broker.status()["state"], "locked");
+            desk.send("wake");
+            desk.broker.unlock();
+            desk.broker.signed(&["remove", "api"]).ok();
+        }
+    }
+
+    #[test]
+    fn a_grant_approved_with_keep_holds_up_no_sleep_and_outlasts_it() {
+        let (mut desk, server) = (Desk::new(), Server::plain(|_| Response::text("ok")));
+        let mut agent = desk.agent_at_work(&server, &["approve", "--keep"]);
+        let holders = desk.holders();
+        assert_eq!(desk.sleep(&holders), holders);
+        desk.send("wake");
+        assert_eq!(agent.get("api.read", "/")["state"], "completed");
+    }
+
+    #[test]
+    fn a_delay_lock_whose_holder_is_killed_is_taken_again() {
+        let mut desk = Desk::new();
+        desk.wait_for_inhibitor();
+        let supervisor = desk.broker.supervisor().pid().to_string();
+        let found = run(kit::command("pgrep").args(["-P", &supervisor, "-f", "inhibit"]));
+        kit::kill(found.ok().stdout.trim().parse().unwrap());
+        eventually("a second lock", || desk.said("inhibited sleep delay").len() == 2);
     }
 
     #[test]
@@ -276,9 +354,13 @@ mod screen {
         broken.set_nonblocking(true).unwrap();
         eventually("an attempt that fails", || broken.accept().is_ok());
         drop(broken);
+        // The screen may be locked from here on, unheard.
+        desk.broker.unlock();
+        let vault = desk.broker.pid_of("vault");
         std::fs::remove_file(&socket).unwrap();
         (desk.bus, desk.logind) = Desk::bus_and_logind(&desk.broker);
         desk.settle();
+        eventually("a lock, for the time that went unheard", || !kit::alive(vault));
         desk.assert_locked_by(|desk| desk.send("Lock"));
     }
 

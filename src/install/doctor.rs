@@ -170,6 +170,9 @@ fn dialogs(home: &Home) -> Option<Found> {
 fn screen_lock() -> Option<Found> {
     let exists = |path| Path::new(path).exists();
     Some(match (exists(os::screen::SYSTEM_BUS), exists(os::screen::GDBUS)) {
+        (true, true) if os::screen::inhibitor().is_none() => Verdict::Advice.as_in(
+            "heard, but a sleep does not wait for the vault to lock; install `systemd-inhibit` or `elogind-inhibit`",
+        ),
         (true, true) => Verdict::Ok.as_in("heard through logind"),
         (true, false) => Verdict::Advice.as_in(
             "not heard; install GLib's `gdbus` (libglib2.0-bin or glib2), and restart the broker",

@@ -5,6 +5,7 @@ use crate::desktop::Desktop;
 use crate::executor::Executor;
 use crate::network::Roots;
 use crate::role::{self, Child, Order};
+use crate::sleep::Sleep;
 use crate::zygote::Zygote;
 use os::home::Home;
 use profiles::{Grants, Role};
@@ -21,6 +22,7 @@ pub struct Broker {
     pub home: Home,
     pub desktop: Desktop,
     pub roots: Roots,
+    pub sleep: Sleep,
     pub executors: RefCell<BTreeMap<CredentialName, Executor>>,
     pub front: Slot<ToFront>,
     pub vault: Slot<ToVault>,
@@ -38,6 +40,7 @@ impl Broker {
             home,
             desktop,
             roots: Roots::default(),
+            sleep: Sleep::default(),
             executors: RefCell::default(),
             front: Slot(RefCell::default()),
             vault: Slot(RefCell::default()),

@@ -81,11 +81,12 @@ impl Desktop {
         self.locked.notified().await;
     }
 
-    /// Calls `changed` when a desktop has come or gone.
-    pub async fn attend(&self, changed: impl Fn()) -> Infallible {
+    /// Calls `changed` when a desktop has come or gone, and `sleeping` before the machine sleeps.
+    pub async fn attend(&self, changed: impl Fn(), sleeping: impl AsyncFn()) -> Infallible {
         let screen = async {
             let locked = || self.locked.notify_one();
-            if let Err(error) = os::screen::watch(self.system_bus.as_deref(), locked).await {
+            let bus = self.system_bus.as_deref();
+            if let Err(error) = os::screen::watch(bus, locked, sleeping).await {
                 tracing::warn!("a screen lock will go unnoticed ({error}); see `postern doctor`");
             }
         };

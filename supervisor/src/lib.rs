@@ -10,6 +10,7 @@ mod executor;
 mod front;
 mod network;
 pub mod role;
+mod sleep;
 mod vault;
 pub mod zygote;
 
@@ -101,6 +102,7 @@ async fn supervise(broker: &Rc<Broker>, endpoint: &Endpoint, nohup: bool) -> Res
     // Only here is a failure to start final.
     let (front, vault) = tokio::try_join!(front::start(broker), vault::start(broker))?;
     tracing::info!("serving {:?}; the vault is locked until `postern unlock`", broker.home.path());
+    let sleeping = async || broker.sleep.prepare().await;
     let outcome = tokio::select! {
         biased;
         () = zygote.exited() => Err(Error::ZygoteDied),
@@ -109,7 +111,7 @@ async fn supervise(broker: &Rc<Broker>, endpoint: &Endpoint, nohup: bool) -> Res
         _ = hangup.recv(), if !nohup => Ok(()),
         never = front::keep_running(broker, front, agents) => match never {},
         never = vault::keep_running(broker, vault, owners) => match never {},
-        never = broker.desktop.attend(|| broker.announce()) => match never {},
+        never = broker.desktop.attend(|| broker.announce(), sleeping) => match never {},
     };
     broker.shut_down().await;
     outcome

@@ -29,6 +29,7 @@ pub async fn keep_running(broker: &Rc<Broker>, mut vault: Control, owners: Liste
             Err(error) => tracing::warn!("restarting the vault, locked: {error}"),
         }
         broker.end(&broker.vault).await;
+        broker.sleep.vault_ended();
         vault = restarts.again(async || start(broker).await).await;
     }
 }

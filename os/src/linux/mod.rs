@@ -1,5 +1,6 @@
 pub mod dialog;
 pub mod hardened;
+mod inhibitor;
 pub mod keychain;
 pub mod peer;
 pub mod pinned;

@@ -3,6 +3,7 @@
 //! GLib's `gdbus` listens for us. Any account can send to a name on the system bus, so the
 //! parser of those messages stays out of the supervisor.
 
+use super::inhibitor::{Inhibitor, LONGEST_PAUSE, SHORTEST_PAUSE};
 use crate::process::helper;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{Pid, getuid};
@@ -15,32 +16,50 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
+pub use super::inhibitor::program as inhibitor;
+
 pub const GDBUS: &str = "/usr/bin/gdbus";
 pub const SYSTEM_BUS: &str = "/run/dbus/system_bus_socket";
-const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-/// Calls `locked` at each screen lock or sleep. Returns if this machine has no way to tell.
+/// Calls `locked` at each screen lock or sleep, and holds a sleep up until `sleeping` is done.
+/// Returns if this machine has no way to tell.
 /// `bus` is an address to use in place of the system bus.
-pub async fn watch(bus: Option<&OsStr>, locked: impl Fn()) -> io::Result<()> {
+pub async fn watch(
+    bus: Option<&OsStr>,
+    locked: impl Fn(),
+    sleeping: impl AsyncFn(),
+) -> io::Result<()> {
     if bus.is_none() && !Path::new(SYSTEM_BUS).exists() {
         return Ok(());
     }
-    listen(bus, &locked).await?;
+    listen(bus, &locked, &sleeping, Gap::None).await?;
     loop {
         // Killing or stopping the listener must not be a way to outlast a lock.
         locked();
-        let mut pause = SHORTEST_PAUSE;
+        let (mut pause, mut gap) = (SHORTEST_PAUSE, Gap::None);
         sleep(pause).await;
-        while listen(bus, &locked).await.is_err() {
-            pause = LONGEST_PAUSE.min(pause * 2);
+        while listen(bus, &locked, &sleeping, gap).await.is_err() {
+            (pause, gap) = (LONGEST_PAUSE.min(pause * 2), Gap::Outage);
             sleep(pause).await;
         }
     }
 }
 
+/// What lies between a listener and the last lock that was reported.
+#[derive(Clone, Copy, PartialEq)]
+enum Gap {
+    None,
+    /// The screen may have been locked meanwhile.
+    Outage,
+}
+
 /// Lasts as long as one listener runs. An error means that it gave up before it was connected.
-async fn listen(bus: Option<&OsStr>, locked: &impl Fn()) -> io::Result<()> {
+async fn listen(
+    bus: Option<&OsStr>,
+    locked: &impl Fn(),
+    sleeping: &impl AsyncFn(),
+    gap: Gap,
+) -> io::Result<()> {
     let mut monitor = gdbus("monitor", bus).spawn()?;
     let output = monitor.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
     let pid = Pid::from_raw(monitor.id().ok_or(nix::Error::ESRCH)?.cast_signed());
@@ -48,11 +67,23 @@ async fn listen(bus: Option<&OsStr>, locked: &impl Fn()) -> io::Result<()> {
     let mut halted = tokio::task::spawn_blocking(move || waitid(Id::Pid(pid), halts));
     let (mut lines, mut greeted) = (BufReader::new(output).lines(), false);
     let hear = async {
+        let mut inhibitor = Inhibitor::default();
         while let Ok(Some(line)) = lines.next_line().await {
-            greeted = true;
+            if !std::mem::replace(&mut greeted, true) {
+                inhibitor.take(bus);
+                if gap == Gap::Outage {
+                    locked();
+                }
+            }
             match event(&line) {
                 Some(Event::Lock { session }) if is_foreign(session, bus).await => {}
-                Some(_) => locked(),
+                Some(Event::Lock { .. }) => locked(),
+                Some(Event::Sleep) => {
+                    locked();
+                    sleeping().await;
+                    inhibitor.release().await;
+                }
+                Some(Event::Wake) => inhibitor.take(bus),
                 None => {}
             }
         }
@@ -74,7 +105,11 @@ async fn listen(bus: Option<&OsStr>, locked: &impl Fn()) -> io::Result<()> {
 
 enum Event<'a> {
     Sleep,
-    Lock { session: &'a str },
+    /// Also when the sleep was called off.
+    Wake,
+    Lock {
+        session: &'a str,
+    },
 }
 
 /// `Lock` is a request to the desktop. One that locks of its own accord only sets `LockedHint`.
@@ -82,6 +117,7 @@ fn event(line: &str) -> Option<Event<'_>> {
     let (object, signal) = line.split_once(": org.freedesktop.")?;
     match signal.split_once(' ')? {
         ("login1.Manager.PrepareForSleep", "(true,)") => Some(Event::Sleep),
+        ("login1.Manager.PrepareForSleep", "(false,)") => Some(Event::Wake),
         ("login1.Session.Lock", _) => Some(Event::Lock { session: object }),
         ("DBus.Properties.PropertiesChanged", new) if new.contains("'LockedHint': <true>") => {
             Some(Event::Lock { session: object })

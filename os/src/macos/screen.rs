@@ -9,7 +9,7 @@ use std::ffi::{OsStr, c_char, c_int, c_void};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::FromRawFd;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicIsize, AtomicU32, Ordering};
 use std::{ptr, thread};
 use tokio::sync::Notify;
 
@@ -18,7 +18,10 @@ const CAN_SYSTEM_SLEEP: u32 = 0xe000_0270;
 const SYSTEM_WILL_SLEEP: u32 = 0xe000_0280;
 
 static LOCKED: Notify = Notify::const_new();
+static SLEEPING: Notify = Notify::const_new();
 static POWER: AtomicU32 = AtomicU32::new(0);
+/// The notification of the sleep that waits for our word.
+static WAITING: AtomicIsize = AtomicIsize::new(0);
 
 unsafe extern "C" {
     fn notify_register_file_descriptor(
@@ -41,18 +44,31 @@ unsafe extern "C" {
     safe fn IOAllowPowerChange(connection: u32, notification: isize) -> c_int;
 }
 
-/// Calls `locked` at each screen lock or sleep. `bus` means something on Linux only.
-pub async fn watch(_bus: Option<&OsStr>, locked: impl Fn()) -> io::Result<()> {
-    thread::Builder::new().spawn(watch_sleep)?;
+/// Calls `locked` at each screen lock or sleep, and holds a sleep up until `sleeping` is done.
+/// `bus` means something on Linux only.
+pub async fn watch(
+    _bus: Option<&OsStr>,
+    locked: impl Fn(),
+    sleeping: impl AsyncFn(),
+) -> io::Result<()> {
     let mut posts = screen_locks()?;
     thread::Builder::new().spawn(move || {
         while posts.read_exact(&mut [0; 4]).is_ok() {
             LOCKED.notify_one();
         }
     })?;
+    // Last, because from here on every sleep waits for the loop below.
+    thread::Builder::new().spawn(watch_sleep)?;
     loop {
-        LOCKED.notified().await;
-        locked();
+        tokio::select! {
+            () = LOCKED.notified() => locked(),
+            () = SLEEPING.notified() => {
+                let notification = WAITING.load(Ordering::SeqCst);
+                locked();
+                sleeping().await;
+                allow(notification);
+            }
+        }
     }
 }
 
@@ -76,7 +92,7 @@ fn watch_sleep() {
     if power == 0 {
         return;
     }
-    POWER.store(power, Ordering::Relaxed);
+    POWER.store(power, Ordering::SeqCst);
     // SAFETY: the port has just been made, and is never destroyed.
     let source = unsafe { IONotificationPortGetRunLoopSource(port) };
     // SAFETY: the port owns the source, so we take a reference of our own.
@@ -87,11 +103,17 @@ fn watch_sleep() {
 }
 
 extern "C" fn on_power(_: *mut c_void, _service: u32, message: u32, notification: *mut c_void) {
-    if message == SYSTEM_WILL_SLEEP {
-        LOCKED.notify_one();
+    match message {
+        CAN_SYSTEM_SLEEP => allow(notification as isize),
+        SYSTEM_WILL_SLEEP => {
+            WAITING.store(notification as isize, Ordering::SeqCst);
+            SLEEPING.notify_one();
+        }
+        _ => {}
     }
-    // Unanswered, either of these holds sleep up for 30 s.
-    if matches!(message, CAN_SYSTEM_SLEEP | SYSTEM_WILL_SLEEP) {
-        IOAllowPowerChange(POWER.load(Ordering::Relaxed), notification as isize);
-    }
+}
+
+/// Without it, the system waits for 30 s.
+fn allow(notification: isize) {
+    IOAllowPowerChange(POWER.load(Ordering::SeqCst), notification);
 }
