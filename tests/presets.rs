@@ -243,7 +243,7 @@ fn no_blank_takes_a_value_that_leaves_its_string_or_widens_its_rule() {
             tried += 1;
         }
     }
-    assert_eq!(tried, 14);
+    assert_eq!(tried, 15);
     user.cli(&["presets", "github", "--set", "repo=acme/.."]).fails(1, "does not fit");
     user.cli(&["presets", "github", "--set", "rpo=acme/app"]).fails(1, "no blank named");
     user.cli(&["presets", "github", "--set", "repo=a/b", "--set", "repo=a/c"]).fails(1, "twice");
