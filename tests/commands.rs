@@ -257,7 +257,8 @@ fn a_card_shows_all_of_a_write_and_no_word_of_the_agents_can_pose_as_ours() {
     let prepared = agent.call("http_request", write);
     let id = prepared["operation_id"].as_str().unwrap();
 
-    let wrapped = Terminal::sized(broker.command().args(["pending", id]), 80, 200);
+    let whole = ["pending", "--whole", id, "--passphrase-file", "passphrase"];
+    let wrapped = Terminal::sized(broker.command().args(whole), 80, 200);
     assert_eq!(wrapped.exit_code(), 0);
     let screen = wrapped.wait_for("This card has");
     assert_eq!(
@@ -265,14 +266,16 @@ fn a_card_shows_all_of_a_write_and_no_word_of_the_agents_can_pose_as_ours() {
         1,
         "{screen}"
     );
-    let listed = [&["pending"][..], &["pending", "--json"], &["sessions"]]
+    let open = [&["pending"][..], &["pending", "--json"], &["sessions"]]
         .map(|args| broker.cli(args).ok().stdout);
+    let listed = [&["pending", "--whole"][..], &["pending", "--whole", "--json"]]
+        .map(|args| broker.signed(args).ok().stdout);
     let card = broker.signed(&["approve", id]).ok().stdout;
     for part in ["/x?force=1", "idempotency-key: k-17", r"\u{1b}[2J\u{9b}\u{202e}\r", "the-tail"] {
         assert!(card.contains(part), "{part} is not in {card}");
     }
     assert!(card.contains(prepared["hash"].as_str().unwrap()));
-    for text in listed.iter().chain([&card]) {
+    for text in open.iter().chain(&listed).chain([&card]) {
         assert!(!text.contains(['\x1b', '\u{9b}', '\u{202e}', '\r']), "{text:?}");
     }
     let cards: Value = serde_json::from_str(&listed[1]).unwrap();

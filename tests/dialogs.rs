@@ -150,6 +150,23 @@ fn a_card_too_long_to_show_whole_cannot_be_approved_in_a_dialog() {
     desktop.wait_until_clear();
 }
 
+// P18, P28
+#[test]
+fn a_dialog_that_the_broker_did_not_start_signs_nothing() {
+    let mut desktop = Desktop::start();
+    desktop.broker.restart();
+    let mut agent = desktop.broker.agent();
+    agent.grant("api");
+    let first = prepare(&mut agent, "/first", "a");
+    let mut stranger = desktop.broker.command();
+    let _dialog = Process::spawn(stranger.arg("dialog").env("DISPLAY", &desktop.display));
+    desktop.reply(PASSPHRASE, "Return");
+    // Each card is put to the owner once, so the second comes only after the first is done with.
+    prepare(&mut agent, "/second", "b");
+    desktop.dialog();
+    assert_eq!(desktop.broker.pending()[0]["operation_id"], first["operation_id"]);
+}
+
 #[test]
 fn a_call_to_a_locked_vault_asks_to_unlock_and_then_for_the_grant() {
     let desktop = Desktop::start();

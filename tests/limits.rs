@@ -107,7 +107,7 @@ fn a_body_under_run_may_be_64_mib_and_no_more_however_it_is_framed() {
         shell.sh(&script).stdout
     };
     for (filter, header) in [
-        ("cat", "A: b"),
+        ("cat", "Accept: a/b"),
         ("cat", "Transfer-Encoding: chunked"),
         ("gzip -1", "Content-Encoding: gzip"),
     ] {
@@ -117,9 +117,10 @@ fn a_body_under_run_may_be_64_mib_and_no_more_however_it_is_framed() {
             "{answer}"
         );
         // The front would refuse it too, with an operation, but not before the run had held all of it.
-        assert!(!answer.contains("op_"), "{answer}");
+        // A compressed one stays small in the run, and only the front decodes it.
+        assert_eq!(answer.contains("op_"), filter != "cat", "{answer}");
     }
-    assert!(post(64 * MIB, "cat", "A: b").ends_with(&(64 * MIB).to_string()));
+    assert!(post(64 * MIB, "cat", "Accept: a/b").ends_with(&(64 * MIB).to_string()));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Clients that speak the broker's own protocol, and misuse it.
 #![cfg(test)]
 
-use kit::direct::{Desk, connect, introduce};
+use kit::direct::{Desk, Signing, connect, introduce};
 use kit::{Broker, CANARY, Response, Server, json};
 use protocol::approval::Approval;
 use protocol::caller::{Claims, Coverage};
@@ -33,7 +33,7 @@ fn list(
 
 fn card(broker: &Broker, kind: &str) -> desk::Card {
     let id = broker.wait_for_card(kind)["id"].as_str().unwrap().parse().unwrap();
-    Desk::open(broker).unwrap().card(id).unwrap().unwrap()
+    Signing::new(broker).desk().unwrap().card(id).unwrap().unwrap()
 }
 
 // P6, P10
@@ -124,8 +124,7 @@ fn a_signature_by_another_key_approves_nothing_and_closes_the_connection() {
     broker.approve(&broker.wait_for_card("grant"));
 
     let write = card(&broker, "operation");
-    let Subject::Operation { intent, approval_ttl, current, .. } = write.subject else { panic!() };
-    assert_eq!(current, None, "what was read with the credential is for the owner alone");
+    let Subject::Operation { intent, approval_ttl } = write.subject else { panic!() };
     refused(&|_| {
         desk::Ask::Approve(
             write.summary.id,

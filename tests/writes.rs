@@ -132,7 +132,7 @@ fn the_card_shows_all_that_will_be_sent_escaped() {
     let headers = json!({"idempotency-key": "key-77"});
     let call = json!({"capability": "api.write", "method": "POST", "path": "/a?all=yes", "headers": headers, "text": text});
     agent.call("http_request", call);
-    let shown = broker.cli(&["pending"]).ok().stdout;
+    let shown = broker.signed(&["pending", "--whole"]).ok().stdout;
     for part in ["/a?all=yes", "idempotency-key: key-77", r"\u{1b}[2Jstart\u{202e}", "the-tail"] {
         assert!(shown.contains(part), "{part} is not on the card");
     }

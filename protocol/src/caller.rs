@@ -17,6 +17,8 @@ pub struct Caller {
     /// The connected callers whose shim is an ancestor of this one, nearest first. This is how a
     /// shim inside `postern run` joins that run's session.
     pub within: Vec<CallerId>,
+    /// Whether it is the dialog process that the supervisor itself started.
+    pub is_dialog: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +68,18 @@ pub struct Claims {
     /// Its arguments, which may hold anything, and so are for the owner alone.
     pub arguments: Option<String>,
     pub reason: Option<String>,
+}
+
+impl Claims {
+    /// As any process may see them.
+    pub fn open(&self) -> Self {
+        // A command line that was quoted whole, or an assignment, stands where the program should.
+        let name = |program: &String| match program.split_inclusive([' ', '=']).next() {
+            Some(start) if start.len() < program.len() => format!("{start}…"),
+            _ => program.clone(),
+        };
+        Self { command: self.command.as_ref().map(name), arguments: None, ..self.clone() }
+    }
 }
 
 /// What a grant covers.

@@ -11,13 +11,20 @@ use std::time::Duration;
 const PATIENCE: Duration = Duration::from_millis(300);
 const LONGEST: usize = protocol::MIB;
 
-pub fn show(page: &mut Page, request: &Request, current: &[u8]) {
-    let Some((old, new)) = comparable(request, current) else {
+/// `sent` is the request's payload, decoded.
+pub fn show(page: &mut Page, request: &Request, sent: &[u8], current: &[u8]) {
+    let Some((old, new)) = comparable(request, sent, current) else {
         page.heading("As it is now");
         return page.foreign(current);
     };
     page.heading("Against what is there now");
     differences(page, &old, &new);
+}
+
+/// The same as a unified diff, where the two can be compared.
+pub fn unified(request: &Request, sent: &[u8], current: &[u8]) -> Option<String> {
+    let (old, new) = comparable(request, sent, current)?;
+    Some(TextDiff::configure().timeout(PATIENCE).diff_lines(&old, &new).unified_diff().to_string())
 }
 
 pub fn differences(page: &mut Page, old: &str, new: &str) {
@@ -45,8 +52,7 @@ pub fn differences(page: &mut Page, old: &str, new: &str) {
     }
 }
 
-fn comparable(request: &Request, current: &[u8]) -> Option<(String, String)> {
-    let sent = request.payload();
+fn comparable(request: &Request, sent: &[u8], current: &[u8]) -> Option<(String, String)> {
     let text = |bytes: &[u8]| String::from_utf8(bytes.into()).ok();
     let json = |bytes| serde_json::from_slice::<Value>(bytes).ok();
     match request {

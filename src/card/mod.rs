@@ -1,62 +1,82 @@
 //! The text of a card, for `approve`, the console and dialogs alike.
 
 mod diff;
+mod json;
 mod page;
 
 pub use diff::differences;
+pub use json::json;
 pub use page::{Line, Page};
 
 use crate::output::{Style, listed, roughly, spelled};
 use protocol::approval::Intent;
 use protocol::caller::{Claims, CodeSignature, Coverage, Process};
-use protocol::messages::desk::{Card, Subject, Summary};
+use protocol::messages::desk::{Card, Outline, Subject, Summary, Trace};
+use protocol::request::Request;
 use protocol::rules::http::Auth;
 use protocol::rules::{Capability, Credential, Effect, Scope, Service};
 use protocol::settings::Settings;
+use protocol::text::{Inert, clip};
+use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 /// The whole card, in lines of at most `width` columns.
 pub fn page(card: &Card, width: usize) -> Page {
-    fill(Page::new(width), card)
+    let mut page = Page::new(width);
+    fill(&mut page, card);
+    compared(&mut page, card);
+    page
 }
 
 /// For a dialog: all that is verified, claimed or sent, without IDs and hashes. Of a grant's
 /// capabilities, whose rules the owner has sealed, it gives the names.
 pub fn brief(card: &Card) -> String {
+    let text = |page: &Page| Vec::from_iter(page.lines.iter().map(|line| &*line.text)).join("\n");
     let mut page = Page::new(76);
     page.brief = true;
-    Vec::from_iter(fill(page, card).lines.into_iter().map(|line| line.text)).join("\n")
+    fill(&mut page, card);
+    let sent = text(&page);
+    // The diff is an aid, so it gives way where there is no room.
+    compared(&mut page, card);
+    Some(text(&page)).filter(|both| os::dialog::fits(both)).unwrap_or(sent)
 }
 
-fn fill(mut page: Page, card: &Card) -> Page {
+fn fill(page: &mut Page, card: &Card) {
     let summary = &card.summary;
     page.title(title(card));
     page.heading("Verified by the operating system");
-    verified(&mut page, &summary.who.verified);
+    verified(page, &summary.who.verified);
     page.reference("session", summary.session.to_string());
     summary.cautions.iter().for_each(|caution| page.caution(caution.to_string()));
-    claimed(&mut page, &summary.who.claimed);
+    claimed(page, &summary.who.claimed);
     match &card.subject {
-        Subject::Grant { rules, settings } => grant(&mut page, summary, rules, settings),
-        Subject::Operation { intent, approval_ttl, .. } => {
-            operation(&mut page, intent);
-            page.reference("approval", format!("good once, for {}", roughly(*approval_ttl)));
+        Subject::Grant { rules, settings, spent } => {
+            if let Some(name) = spent {
+                page.heading("Why it asks again");
+                page.plain(format!(
+                    "It has made all the calls of {}.{name} that one grant allows.",
+                    rules.name
+                ));
+            }
+            grant(page, summary, rules, settings)
         }
+        Subject::Operation { intent, approval_ttl } => operation(page, intent, *approval_ttl),
+        Subject::Outline(outline) => outlined(page, summary, outline),
         Subject::Credential { preset } => {
             page.heading("What approving does");
             page.plain(format!(
                 "You enter a secret for the {preset} preset. The agent never sees it."
             ));
         }
-        Subject::Settle { capability, cause, .. } => {
+        Subject::Settle { capability, cause, trace } => {
             page.heading(format!("Sent with {capability}, and never answered"));
             page.quote(Style::Foreign, "", &summary.action);
-            page.quote(Style::Foreign, "cause ", cause);
-            page.plain("Find out whether it took effect. Until then, the same write is refused.");
+            page.quote(Style::Foreign, "cause ", trace.as_ref().map_or(cause, |it| &it.cause));
+            page.plain("Find out whether it took effect. Until then, its object takes no write.");
+            trace.iter().for_each(|trace| traced(page, trace));
         }
     }
-    revealed(&mut page, card);
-    page
 }
 
 /// One line. It holds none of the agent's words.
@@ -64,26 +84,18 @@ pub fn title(card: &Card) -> String {
     let Summary { id, credential, .. } = &card.summary;
     match &card.subject {
         Subject::Grant { rules, .. } => format!("{id}: let an agent use {}", rules.name),
-        Subject::Operation { intent, effect, .. } => {
-            format!("{id}: one {} with {}", spelled(effect), intent.capability)
+        Subject::Operation { intent: Intent { capability, effect, .. }, .. }
+        | Subject::Outline(Outline { capability, effect, .. }) => {
+            format!("{id}: one {} with {capability}", spelled(effect))
         }
         Subject::Credential { preset } => format!("{id}: add a credential for {preset}"),
         Subject::Settle { .. } => format!("{id}: settle a write with {credential}"),
     }
 }
 
-/// The part that was read with the credential, and so comes only once the owner is known.
-pub fn revealed(page: &mut Page, card: &Card) {
-    match &card.subject {
-        Subject::Operation { intent, current: Some(current), .. } => {
-            diff::show(page, &intent.request, current)
-        }
-        Subject::Settle { read_back: Some(read_back), .. } => {
-            page.heading("Read back afterwards");
-            page.foreign(read_back);
-        }
-        _ => {}
-    }
+/// One line, for when the card itself cannot be shown yet.
+pub fn gist(Summary { id, kind, credential, action, .. }: &Summary) -> String {
+    format!("{id}: {} for {credential} │ {}", spelled(kind), Inert(clip(action, 40)))
 }
 
 fn verified(page: &mut Page, process: &Process) {
@@ -157,6 +169,19 @@ fn grant(page: &mut Page, summary: &Summary, rules: &Credential, settings: &Sett
             page.field("at once", format!("{}: reading under {}", capability.name, root.as_str()));
         }
     }
+    for Capability { name, scope, calls_per_grant, .. } in &rules.capabilities {
+        if let Scope::Http(http) = scope
+            && !http.ask_if.is_empty()
+        {
+            match page.brief {
+                true => page.field("may ask", name.as_str()),
+                false => page.field("asks first", format!("{name} with {}", listed(&http.ask_if))),
+            }
+        }
+        if let Some(most) = calls_per_grant {
+            page.field("at most", format!("{name}: {most} calls"));
+        }
+    }
 }
 
 /// Every place that gets the secret.
@@ -184,13 +209,42 @@ fn scope(capability: &Capability) -> String {
     }
 }
 
-fn operation(page: &mut Page, intent: &Intent) {
+/// A request's payload as the server will read it.
+struct Body<'a> {
+    plain: Cow<'a, [u8]>,
+    /// Present if other bytes are sent.
+    coding: Option<String>,
+}
+
+impl<'a> Body<'a> {
+    /// The rules let no request through that cannot be decoded.
+    fn of(request: &'a Request) -> Self {
+        if let Request::Http(http) = request
+            && let Ok(plain) = http.decoded()
+            && plain != http.body
+        {
+            let named = http.headers.iter().filter(|(name, _)| name == "content-encoding");
+            let coding = Some(listed(named.map(|(_, value)| value)));
+            return Self { plain: Vec::from(plain).into(), coding };
+        }
+        Self { plain: request.payload().into(), coding: None }
+    }
+}
+
+/// All of it is in the intent, which the executor checks before it sends anything.
+fn operation(page: &mut Page, intent: &Intent, approval_ttl: Duration) {
     page.heading("Will be sent");
     intent.lines.iter().for_each(|line| page.foreign(line));
-    let payload = intent.request.payload();
-    if !payload.is_empty() {
-        page.plain(format!("with these {} bytes:", payload.len()));
-        page.foreign(payload);
+    let (Body { plain, coding }, sent) =
+        (Body::of(&intent.request), intent.request.payload().len());
+    if sent > 0 {
+        page.plain(match coding {
+            Some(coding) => {
+                format!("with {sent} bytes of {coding}, which decode to these {}:", plain.len())
+            }
+            None => format!("with these {sent} bytes:"),
+        });
+        page.foreign(&plain);
     }
     page.heading("Bound to");
     page.reference("operation", intent.operation.to_string());
@@ -199,4 +253,32 @@ fn operation(page: &mut Page, intent: &Intent) {
         Some(revision) => page.quote(Style::Foreign, "revision   ", revision.to_string()),
         None => page.field("revision", "none, so a change in the meantime is not noticed"),
     }
+    page.reference("approval", format!("good once, for {}", roughly(approval_ttl)));
+}
+
+fn compared(page: &mut Page, card: &Card) {
+    if let Subject::Operation { intent: Intent { request, current: Some(current), .. }, .. } =
+        &card.subject
+    {
+        diff::show(page, request, &Body::of(request).plain, current);
+    }
+}
+
+fn outlined(page: &mut Page, summary: &Summary, Outline { lines, hash, bytes, .. }: &Outline) {
+    page.heading("Will be sent, in outline");
+    lines.iter().for_each(|line| page.foreign(line));
+    page.quote(Style::Foreign, "action     ", &summary.action);
+    page.field("payload", format!("{bytes} bytes"));
+    page.field("hash", hash.to_string());
+    page.plain(format!("`postern pending --whole {}` shows all of it.", summary.id));
+}
+
+fn traced(page: &mut Page, Trace { lines, read_back, .. }: &Trace) {
+    page.heading("The request, without its body");
+    lines.iter().for_each(|line| page.foreign(line));
+    if let Some(read_back) = read_back {
+        page.heading("Read back afterwards");
+        page.foreign(read_back);
+    }
+    page.caution("This is the broker's own record, and is not proved. Check on the server.");
 }

@@ -83,13 +83,16 @@ impl Desk {
     pub fn approve(&mut self, card: &Card, keys: &OwnerKeys, keep: bool) -> Outcome {
         let id = card.summary.id;
         match &card.subject {
-            Subject::Grant { .. } => {
+            Subject::Grant { .. } if card.whole => {
                 self.decide(Decision::Grant { card: id, shown: card.digest(), keep }, keys)
             }
-            Subject::Operation { intent, approval_ttl, .. } => {
+            Subject::Operation { intent, approval_ttl } => {
                 let approval = Approval::sign(intent, Moment::now() + *approval_ttl, &keys.signer);
                 self.tell(&Ask::Approve(id, approval))
             }
+            Subject::Grant { .. } | Subject::Outline(_) => Err(Failure::new(format!(
+                "this card was not shown whole; run `postern approve {id}`"
+            ))),
             Subject::Credential { .. } => Err(Failure::new(format!(
                 "this card asks for a new credential; run `postern approve {id}` to enter its secret"
             ))),

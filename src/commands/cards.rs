@@ -1,21 +1,19 @@
 //! `pending`, `approve`, `deny` and `settle`.
 
 use super::add;
-use super::sessions::{caller, with_caller};
-use crate::card::{self, Page};
+use super::sessions::caller;
+use crate::card;
 use crate::client::{Desk, vault};
 use crate::failure::{Exit, Failure, Outcome};
 use crate::output::{self, Format, roughly, say, spelled};
 use crate::passphrase::Passphrase;
 use crate::{presets, prompt, provide};
-use base64::{Engine, engine::general_purpose::STANDARD};
 use os::home::Home;
 use protocol::clock::Moment;
 use protocol::ids::{CardId, OperationId};
 use protocol::keys::OwnerKeys;
 use protocol::messages::desk::{Ask, Card, Decision, Kind, Refused, Subject, Summary, Verdict};
 use protocol::text::clip;
-use serde_json::{Value, json};
 use std::str::FromStr;
 
 const SCREENFUL: usize = 50;
@@ -47,28 +45,42 @@ impl Id {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  postern pending
+  postern pending --whole c_1a2b3c4d
+  postern pending --whole --json")]
 pub struct PendingArgs {
     /// Show only these cards
-    #[arg(value_name = "ID", conflicts_with = "json")]
+    #[arg(value_name = "ID")]
     ids: Vec<Id>,
+    /// Also show bodies, queries, commands and diffs, which takes the passphrase
+    #[arg(long)]
+    whole: bool,
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    passphrase: Passphrase,
 }
 
 pub fn pending(home: &Home, args: PendingArgs) -> Outcome {
-    let mut desk = Desk::open(home)?;
-    if !args.ids.is_empty() {
-        return fetch(&mut desk, &args.ids)?.iter().try_for_each(show);
+    if !args.whole && args.passphrase.passphrase_file.is_some() {
+        return Err(Exit::Usage.because("--passphrase-file is for --whole; add that"));
     }
+    let mut desk = Desk::open(home)?;
+    if args.whole {
+        vault::unlocked(home)?;
+        desk.decide(Decision::Reveal, &args.passphrase.keys(home)?)?;
+    }
+    let listed = if args.ids.is_empty() { desk.cards()? } else { find(&mut desk, &args.ids)? };
     let (mut shown, mut entries) = (Vec::new(), Vec::new());
-    for summary in desk.cards()? {
+    for summary in listed {
         let card = match desk.card(summary.id) {
             // It was answered or withdrawn a moment ago.
-            Err(gone) if gone.exit == Exit::Failed => continue,
+            Err(gone) if gone.exit == Exit::Failed && args.ids.is_empty() => continue,
             card => card?,
         };
         if args.format.json {
-            entries.push(entry(&card));
+            entries.push(card::json(&card));
         } else {
             show(&card)?;
         }
@@ -76,6 +88,7 @@ pub fn pending(home: &Home, args: PendingArgs) -> Outcome {
     }
     match &shown[..] {
         _ if args.format.json => output::json(&entries),
+        _ if !args.ids.is_empty() => Ok(()),
         [] => say("No card is waiting."),
         [Summary { id, kind: Kind::Settle, .. }] => {
             say(format!("Next: `postern settle {id} applied`, or `not-applied`."))
@@ -85,26 +98,6 @@ pub fn pending(home: &Home, args: PendingArgs) -> Outcome {
         }
         several => summarize(several),
     }
-}
-
-fn entry(Card { summary: card, subject }: &Card) -> Value {
-    let mut entry = json!({
-        "id": card.id, "kind": card.kind, "session": card.session,
-        "credential": card.credential, "operation_id": card.operation,
-        "action": card.action, "cautions": card.cautions,
-    });
-    if let Subject::Operation { intent, .. } = subject {
-        let payload = intent.request.payload();
-        let (form, payload) = match str::from_utf8(payload) {
-            Ok(text) => ("text", text.into()),
-            Err(_) => ("base64", STANDARD.encode(payload)),
-        };
-        entry["request"] = json!({
-            "capability": intent.capability, "lines": intent.lines, form: payload,
-            "hash": intent.hash(), "revision": intent.revision,
-        });
-    }
-    with_caller(entry, &card.who)
 }
 
 fn summarize(cards: &[Summary]) -> Outcome {
@@ -147,22 +140,21 @@ pub struct ApproveArgs {
 pub fn approve(home: &Home, args: ApproveArgs) -> Outcome {
     vault::unlocked(home)?;
     let mut desk = Desk::open(home)?;
-    let cards = fetch(&mut desk, &args.ids)?;
-    if let Some(Card { summary, .. }) = cards.iter().find(|card| card.summary.kind == Kind::Settle)
-    {
+    let named = find(&mut desk, &args.ids)?;
+    if let Some(summary) = named.iter().find(|card| card.kind == Kind::Settle) {
         return Err(Failure::new(format!(
             "{0} is a write whose outcome is unknown; run `postern settle {0} applied`, or `not-applied`",
             summary.id
         )));
     }
     // Otherwise one service's secret would be sealed to another's origin as well.
-    let requested = cards.iter().filter(|card| card.summary.kind == Kind::Credential).count();
+    let requested = named.iter().filter(|card| card.kind == Kind::Credential).count();
     if requested != 1 && (args.secret.secret_file.is_some() || !args.set.is_empty()) {
         return Err(Exit::Usage.because(
             "--secret-file and --set are for one requested credential; approve its card alone",
         ));
     }
-    let keys = review(home, &mut desk, &cards, &args.passphrase)?;
+    let (cards, keys) = review(home, &mut desk, &named, &args.passphrase)?;
     for card in &cards {
         match &card.subject {
             Subject::Credential { preset } => {
@@ -208,26 +200,27 @@ pub struct SettleArgs {
 pub fn settle(home: &Home, args: SettleArgs) -> Outcome {
     vault::unlocked(home)?;
     let mut desk = Desk::open(home)?;
-    let (id, operation) = match args.id.find(&desk.cards()?) {
-        Ok(&Summary { id, kind: Kind::Settle, operation: Some(operation), .. }) => (id, operation),
-        _ => return Err(Refused::NotUnsettled.into()),
+    let waiting = desk.cards()?;
+    let Ok(card @ &Summary { kind: Kind::Settle, operation: Some(operation), .. }) =
+        args.id.find(&waiting)
+    else {
+        return Err(Refused::NotUnsettled.into());
     };
-    let cards = [desk.card(id)?];
-    let keys = review(home, &mut desk, &cards, &args.passphrase)?;
+    let (_, keys) = review(home, &mut desk, std::slice::from_ref(card), &args.passphrase)?;
     let verdict = serde_json::from_value::<Verdict>(args.verdict.as_str().into())?;
     desk.decide(Decision::Settle(operation, verdict), &keys)?;
     say(format!("Settled {operation} as {}.", args.verdict))
 }
 
-fn fetch(desk: &mut Desk, ids: &[Id]) -> Outcome<Vec<Card>> {
-    let (waiting, mut cards) = (desk.cards()?, Vec::<Card>::new());
+fn find(desk: &mut Desk, ids: &[Id]) -> Outcome<Vec<Summary>> {
+    let (waiting, mut found) = (desk.cards()?, Vec::<Summary>::new());
     for id in ids {
-        let id = id.find(&waiting)?.id;
-        if cards.iter().all(|card| card.summary.id != id) {
-            cards.push(desk.card(id)?);
+        let card = id.find(&waiting)?;
+        if found.iter().all(|earlier| earlier.id != card.id) {
+            found.push(card.clone());
         }
     }
-    Ok(cards)
+    Ok(found)
 }
 
 fn show(card: &Card) -> Outcome {
@@ -244,31 +237,26 @@ fn show(card: &Card) -> Outcome {
     say("")
 }
 
-/// Shows the cards and gets the keys. A person is then shown what only the owner may see.
+/// Gets the keys, and gives the whole cards as they were then shown. A person must still say yes.
 fn review(
     home: &Home,
     desk: &mut Desk,
-    cards: &[Card],
+    named: &[Summary],
     passphrase: &Passphrase,
-) -> Outcome<OwnerKeys> {
-    cards.iter().try_for_each(show)?;
+) -> Outcome<(Vec<Card>, OwnerKeys)> {
+    let by_person = passphrase.passphrase_file.is_none();
+    if by_person {
+        // So that nobody types the passphrase without knowing what for.
+        named.iter().try_for_each(|card| say(card::gist(card)))?;
+    }
     let keys = passphrase.keys(home)?;
-    if passphrase.passphrase_file.is_some() {
-        return Ok(keys);
-    }
     desk.decide(Decision::Reveal, &keys)?;
-    let mut more = false;
-    for card in cards {
-        let mut page = Page::to_print();
-        card::revealed(&mut page, &desk.card(card.summary.id)?);
-        if !page.lines.is_empty() {
-            say(format!("\n{}", card::title(card)))?;
-            page.print()?;
-            more = true;
-        }
-    }
-    if more && !prompt::confirm("\nGo ahead?")? {
+    let cards = named.iter().map(|card| desk.card(card.id)).collect::<Outcome<Vec<_>>>()?;
+    cards.iter().try_for_each(show)?;
+    // For a requested credential, entering its secret is the yes.
+    let asks = by_person && named.iter().any(|card| card.kind != Kind::Credential);
+    if asks && !prompt::confirm("Go ahead?")? {
         return Err(Failure::new("nothing was decided; the card is still waiting"));
     }
-    Ok(keys)
+    Ok((cards, keys))
 }

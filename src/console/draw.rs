@@ -116,8 +116,8 @@ fn sessions(frame: &mut Frame, area: Rect, sessions: &Rows<Session>) {
     let Some(session) = sessions.selected() else { return };
     let mut page = card::Page::new(detail.width.saturating_sub(2).into());
     page.field("verified", caller(&session.who.verified));
-    let Claims { client_name, directory, command, .. } = &session.who.claimed;
-    for claim in [client_name, command, directory].into_iter().flatten() {
+    let Claims { client_name, directory, command, arguments, .. } = &session.who.claimed;
+    for claim in [client_name, command, arguments, directory].into_iter().flatten() {
         page.quote(Style::Foreign, "claimed    ", claim);
     }
     let title = if sessions.gone { "Ended" } else { "Caller" };

@@ -1,5 +1,5 @@
 //! `postern dialog`, which the supervisor runs when something waits and no console is open.
-//! It is an owner's command like any other: a button alone approves nothing.
+//! A button alone approves nothing. Only the one that the supervisor started is given whole cards.
 
 mod screen;
 pub mod touch_id;
@@ -20,6 +20,8 @@ use protocol::messages::owner::{Put, Supply};
 use protocol::rules::{Credential, Effect};
 use protocol::secret::Secret;
 use screen::{Matter, Screen};
+
+const OUTLINE_ONLY: &str = "The broker did not open this dialog, so it cannot show the card.";
 
 /// Asks about each matter once, oldest first, and returns when none waits.
 pub fn run(home: &Home) -> Outcome {
@@ -54,6 +56,8 @@ fn answer(home: &Home, screen: &mut Screen, id: CardId) -> Outcome {
     let purpose = format!("approve {}", card::title(&card));
     let answered = match &card.subject {
         Subject::Settle { .. } => return refer(screen, &card, "You must find out what happened."),
+        Subject::Outline(_) => return refer(screen, &card, OUTLINE_ONLY),
+        _ if !card.whole => return refer(screen, &card, OUTLINE_ONLY),
         _ if !fits(&text) => return refer(screen, &card, "It is too long to show whole here."),
         Subject::Grant { .. } | Subject::Operation { .. } => {
             let approve = |keys: &_| Desk::open(home)?.approve(&card, keys, false);

@@ -1,6 +1,7 @@
 //! The owner's desktop: raising a dialog on it, and hearing when it locks.
 
 use os::home::Home;
+use os::pinned::Pinned;
 use os::process::helper;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -35,6 +36,8 @@ pub struct Desktop {
     is_systemd_service: bool,
     is_mac_console: bool,
     system_bus: Option<OsString>,
+    /// The dialog process that we started, while it runs.
+    dialog: RefCell<Option<Pinned>>,
     summoned: Notify,
     doubted: Notify,
     locked: Notify,
@@ -55,6 +58,7 @@ impl Desktop {
             is_mac_console: is_mac && variable("SSH_CONNECTION").is_none(),
             // Whoever starts a hardened broker must not be able to deafen it.
             system_bus: variable("DBUS_SYSTEM_BUS_ADDRESS").filter(|_| !home.is_hardened()),
+            dialog: RefCell::default(),
             summoned: Notify::new(),
             doubted: Notify::new(),
             locked: Notify::new(),
@@ -69,6 +73,13 @@ impl Desktop {
 
     pub fn summon(&self) {
         self.summoned.notify_one();
+    }
+
+    /// Two pinned processes that both still live, and have one pid, are the same.
+    pub fn is_dialog(&self, process: &Pinned) -> bool {
+        self.dialog.borrow().as_ref().is_some_and(|dialog| {
+            dialog.pid() == process.pid() && dialog.is_alive() && process.is_alive()
+        })
     }
 
     /// A desktop may have come or gone.
@@ -97,15 +108,24 @@ impl Desktop {
     async fn raise_dialogs(&self) -> Infallible {
         loop {
             self.summoned.notified().await;
-            if self.is_present() {
-                let mut dialog = helper(&self.program);
-                dialog.arg0("postern").arg("--home").arg(&self.home).arg("dialog");
-                dialog.envs(self.variables.borrow().iter()).stdout(Stdio::null());
-                if let Err(error) = dialog.status().await {
-                    tracing::warn!("cannot raise a dialog: {error}");
-                }
+            if self.is_present()
+                && let Err(error) = self.run_dialog().await
+            {
+                tracing::warn!("cannot raise a dialog: {error}");
             }
         }
+    }
+
+    async fn run_dialog(&self) -> io::Result<()> {
+        let mut dialog = helper(&self.program);
+        dialog.arg0("postern").arg("--home").arg(&self.home).arg("dialog");
+        let mut child =
+            dialog.envs(self.variables.borrow().iter()).stdout(Stdio::null()).spawn()?;
+        // Before this thread can admit it as a caller.
+        self.dialog.replace(child.id().map(Pinned::unreaped).transpose()?);
+        let ended = child.wait().await;
+        self.dialog.take();
+        ended.map(drop)
     }
 
     async fn follow_systemd(&self, changed: impl Fn()) {

@@ -64,7 +64,8 @@ async fn serve(
             Some(Ok(arrived)) = arriving.join_next() => match arrived {
                 Ok((who, socket)) => {
                     last.0 += 1;
-                    callers.admit(*last, who, socket);
+                    let is_dialog = broker.desktop.is_dialog(&who.shim.pinned);
+                    callers.admit(*last, who, is_dialog, socket);
                 }
                 Err(error) => tracing::warn!("refused a caller that could not be pinned: {error}"),
             },
@@ -82,7 +83,7 @@ struct Callers {
 }
 
 impl Callers {
-    fn admit(&mut self, id: CallerId, mut who: Identified, socket: UnixStream) {
+    fn admit(&mut self, id: CallerId, mut who: Identified, is_dialog: bool, socket: UnixStream) {
         // A shim hides once it is identified. One that is still alive has had its pid all along.
         self.earlier.retain(|_, known| known.shim.pinned.is_alive());
         if let Some(known) = self.earlier.remove(&who.shim.pinned.pid())
@@ -92,7 +93,7 @@ impl Callers {
         }
         let within = who.ancestors.iter().flat_map(|&pid| self.with_shim(pid)).collect();
         let (shim, agent) = (who.shim.facts.clone(), who.agent.facts.clone());
-        let caller = Box::new(Caller { id, shim, agent, within });
+        let caller = Box::new(Caller { id, shim, agent, within, is_dialog });
         self.front.send_with(&ToFront::Caller(caller), socket);
         let (who, front) = (Arc::new(who), self.front.clone());
         let watched = who.clone();

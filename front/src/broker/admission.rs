@@ -2,6 +2,7 @@
 
 use super::calls::Goal;
 use super::cards::Topic;
+use super::objects::Object;
 use super::operation::{Operation, Outcome, Phase, Work};
 use super::sessions::{claim, revoked};
 use super::vault::locked;
@@ -10,8 +11,9 @@ use crate::journal::Event;
 use protocol::ids::{CapabilityId, OperationId, SessionId, random};
 use protocol::messages::agent::{BODY_LIMIT, Call, DEFAULT_WAIT, STREAM_BODY_LIMIT, View};
 use protocol::messages::job::Order;
-use protocol::outcome::Delivery;
+use protocol::outcome::{Delivery, Revision};
 use protocol::refusal::{Code, Refusal};
+use protocol::request::Request;
 use protocol::rules::{Clearance, Rate};
 use protocol::text::Inert;
 use protocol::{KIB, MIB};
@@ -41,12 +43,7 @@ impl Broker {
                 operation.reason = claim(reason);
                 operation.credential = Some(capability.credential.clone());
                 operation.capability = Some(capability);
-                operation.take(Work {
-                    request,
-                    if_revision,
-                    delivery: Delivery::Kept,
-                    routed: None,
-                });
+                self.give_work(&mut operation, Work::new(request, if_revision, Delivery::Kept));
                 (Goal::Prepared, view, Ok(First::Clear))
             }
             Call::Stream(credential, mut request, _) => {
@@ -59,12 +56,8 @@ impl Broker {
                         (Some(CapabilityId { credential, name }), routed);
                     First::Proceed(clearance)
                 });
-                operation.take(Work {
-                    request,
-                    if_revision: None,
-                    delivery: Delivery::Streamed,
-                    routed: effect,
-                });
+                let work = Work::new(request, None, Delivery::Streamed);
+                self.give_work(&mut operation, Work { routed: effect, ..work });
                 (Goal::Stream, NO_PAGE, first)
             }
             Call::Grant(credential, view) => {
@@ -91,6 +84,14 @@ impl Broker {
             First::Ask(topic) => self.ask_owner(id, topic),
         });
         self.go_on(id, step);
+    }
+
+    fn give_work(&self, operation: &mut Operation, work: Work) {
+        let named = operation.capability.as_ref();
+        let rules =
+            named.and_then(|it| self.listed(&it.credential).ok()?.credential.capability(&it.name));
+        operation.action = Inert(work.request.action(rules)).to_string();
+        operation.work = Some(work);
     }
 
     pub(super) fn go_on(&mut self, id: OperationId, step: Result<(), Refusal>) {
@@ -145,11 +146,14 @@ impl Broker {
 
     fn proceed(&mut self, id: OperationId, clearance: Clearance) -> Result<(), Refusal> {
         let Some((operation, capability, work)) = self.working(id) else { return Ok(()) };
-        let Clearance { name, rate, needs_approval, object, .. } = clearance;
+        let Clearance { name, rate, calls_per_grant, needs_approval, object, .. } = clearance;
         if work.if_revision.is_some() && object.is_none() {
             return Err(Code::InvalidRequest.because("`if_revision` is for writes. Leave it out."));
         }
-        self.check_object(object)?;
+        let key = self.vault.as_ref().ok_or_else(locked)?.sealing_key;
+        let object = object.map(|object| Object::new(key, object));
+        // Whether a command is blocked would tell a session without a grant what another has run.
+        let is_open = !matches!(work.request, Request::Command(_));
         let request = work.request.clone();
         let (event, phase, order) = if needs_approval {
             (Event::Requested, Phase::Preparing, Order::Prepare(name, request))
@@ -158,7 +162,13 @@ impl Broker {
         };
         let (session, capability) = (operation.session, capability.clone());
         self.operations.entry(id).and_modify(|operation| operation.object = object);
-        if !self.use_grant(session, &capability.credential) {
+        let granted = self.use_grant(session, &capability.credential);
+        if granted || is_open {
+            self.check_object(object)?;
+            self.check_older_blocks(id)?;
+        }
+        let calls = self.calls(session, &capability);
+        if calls.is_none_or(|made| calls_per_grant.is_some_and(|most| *made >= most.get())) {
             return self.hold(id, Topic::Grant);
         }
         if needs_approval {
@@ -166,6 +176,9 @@ impl Broker {
         }
         rate.map_or(Ok(()), |rate| self.count_use(&capability, rate))?;
         self.enter_phase(id, event, phase)?;
+        if let Some(made) = self.calls(session, &capability) {
+            *made = made.saturating_add(1);
+        }
         self.dispatch(&capability.credential, id, order);
         Ok(())
     }
@@ -183,14 +196,11 @@ impl Broker {
     }
 }
 
-impl Operation {
-    fn take(&mut self, work: Work) {
-        self.action = Inert(work.request.action()).to_string();
-        self.work = Some(work);
-    }
-}
-
 impl Work {
+    fn new(request: Request, if_revision: Option<Revision>, delivery: Delivery) -> Self {
+        Self { request, if_revision, delivery, routed: None, sent: Vec::new() }
+    }
+
     fn check_size(&self) -> Result<(), Refusal> {
         let limit = if self.delivery == Delivery::Kept { BODY_LIMIT } else { STREAM_BODY_LIMIT };
         if self.request.payload().len() > limit {

@@ -107,11 +107,13 @@ impl Broker {
                 self.reply(asker, self.foreign_operation(session, id));
             }
             Call::Execute(id, view) => {
+                self.note_fetch(id);
                 self.wait(asker, id, Goal::Execute, view, DEFAULT_WAIT);
                 self.try_execute(id);
                 self.wake(id);
             }
             Call::Get(id, view) => {
+                self.note_fetch(id);
                 let goal = match self.operations.get(&id).map(|operation| &operation.phase) {
                     Some(Phase::Held | Phase::Preparing) => Goal::Prepared,
                     _ => Goal::Approved,
@@ -132,6 +134,15 @@ impl Broker {
                 self.reply(asker, Answer::Rules(self.offer(session, listed)));
             }
             call => self.begin(asker, session, call),
+        }
+    }
+
+    /// Fetching a result is a use of the grant under which it was read.
+    fn note_fetch(&mut self, id: OperationId) {
+        if let Some((operation, credential)) = self.with_credential(id)
+            && operation.has_results()
+        {
+            self.use_grant(operation.session, &credential.clone());
         }
     }
 
@@ -201,7 +212,7 @@ impl Broker {
             self.answer(asker, call);
         } else if let Some(wait) = self.waits.get(&asker)
             && (wait.goal != Goal::Stream || self.is(wait.operation, |it| it.outcome().is_some()))
-            && let Some(shown) = self.show(wait.operation, wait.view)
+            && let Some(shown) = self.show(wait.operation, wait.view, wait.goal)
         {
             self.drop_wait(asker);
             self.reply(asker, Answer::Operation(shown.into()));

@@ -7,12 +7,13 @@ use crate::journal::{Event, Line};
 use bytes::Bytes;
 use protocol::caller::{Coverage, Process};
 use protocol::clock::Moment;
-use protocol::ids::{CardId, CredentialName, OperationId, PresetName, SessionId, random};
+use protocol::ids::{
+    CapabilityName, CardId, CredentialName, OperationId, PresetName, SessionId, random,
+};
 use protocol::messages::control::FromFront;
-use protocol::messages::desk::{self, Kind, Subject, Summary, Who};
+use protocol::messages::desk::{self, Kind, Subject, Summary, Trace, Who};
 use protocol::messages::job::Snapshot;
 use protocol::refusal::{Code, Refusal};
-use protocol::rules::Capability;
 use std::time::Duration;
 
 const CARD_LIMIT: usize = 64;
@@ -27,8 +28,10 @@ pub struct Card {
     action: String,
     reason: Option<String>,
     raised: Moment,
+    /// Of a grant card for a session that has the grant: the capability whose calls are used up.
+    pub spent: Option<CapabilityName>,
     /// Of a settle card.
-    read_back: Option<Bytes>,
+    trace: Option<Trace>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -93,6 +96,7 @@ impl Broker {
         self.check_room_for_card(operation.session, credential)?;
         let card_id = self.unused_card_id();
         let line = Line { card: Some(card_id), ..operation.line(id, Event::CardRaised) };
+        let renews = topic == Topic::Grant && self.is_granted(operation.session, credential);
         let card = Card {
             session: operation.session,
             credential: credential.clone(),
@@ -101,7 +105,8 @@ impl Broker {
             action: operation.action.clone(),
             reason: operation.reason.clone(),
             raised: self.now,
-            read_back: None,
+            spent: operation.capability.as_ref().filter(|_| renews).map(|it| it.name.clone()),
+            trace: None,
         };
         self.announce(line)?;
         self.operations.entry(id).and_modify(|operation| operation.card = Some(card_id));
@@ -131,7 +136,8 @@ impl Broker {
                 action: write.action.clone()?,
                 reason: None,
                 raised: self.now,
-                read_back: None,
+                spent: None,
+                trace: None,
             })
         };
         for card in Vec::from_iter(self.journal.ledger.unsettled().filter_map(card)) {
@@ -140,15 +146,19 @@ impl Broker {
         }
     }
 
-    pub(super) fn show_read_back(&mut self, id: OperationId) {
-        let read_back = self.operations.get(&id).and_then(|operation| operation.read_back.as_ref());
-        if let (Some(card), Some(kept)) =
-            (self.cards.values_mut().find(|card| card.topic == Topic::Settle(id)), read_back)
-        {
-            let start = kept.stdout.get(..Snapshot::LIMIT).unwrap_or(&kept.stdout);
-            card.read_back = Some(Bytes::copy_from_slice(start));
-            self.changes += 1;
-        }
+    /// Gives the write's settle card, if it has one, what is known of it so far.
+    pub(super) fn trace(&mut self, id: OperationId) {
+        let card = self.cards.values_mut().find(|card| card.topic == Topic::Settle(id));
+        let (Some(card), Some(operation)) = (card, self.operations.get(&id)) else { return };
+        let cause = operation.outcome().and_then(|outcome| outcome.error.as_ref());
+        card.trace = Some(Trace {
+            lines: operation.work.as_ref().map(|work| work.sent.clone()).unwrap_or_default(),
+            cause: cause.map(Refusal::to_string).unwrap_or_default(),
+            read_back: operation.read_back.as_ref().map(|kept| {
+                Bytes::copy_from_slice(kept.stdout.get(..Snapshot::LIMIT).unwrap_or(&kept.stdout))
+            }),
+        });
+        self.changes += 1;
     }
 
     fn unused_card_id(&self) -> CardId {
@@ -232,13 +242,13 @@ impl Broker {
         Vec::from_iter(asked.map(|(id, _)| *id)).into_iter().for_each(|id| self.release_card(id));
     }
 
-    pub fn summaries(&self) -> Vec<Summary> {
-        let mut all = Vec::from_iter(self.cards.keys().filter_map(|id| self.summary(*id)));
+    pub fn summaries(&self, whole: bool) -> Vec<Summary> {
+        let mut all = Vec::from_iter(self.cards.keys().filter_map(|id| self.summary(*id, whole)));
         all.sort_by_key(|summary| (summary.raised, summary.id));
         all
     }
 
-    fn summary(&self, id: CardId) -> Option<Summary> {
+    fn summary(&self, id: CardId, whole: bool) -> Option<Summary> {
         let card = self.cards.get(&id)?;
         let (kind, operation) = match card.topic {
             Topic::Grant => (Kind::Grant, card.held.first().copied()),
@@ -247,8 +257,8 @@ impl Broker {
             Topic::Settle(operation) => (Kind::Settle, Some(operation)),
         };
         let mut who = match card.topic {
-            Topic::Settle(operation) => writer_of(self.unsettled(operation)?),
-            _ => self.sessions.get(&card.session)?.who.clone(),
+            Topic::Settle(operation) => writer_of(self.unsettled(operation)?).shown(whole),
+            _ => self.sessions.get(&card.session)?.who.shown(whole),
         };
         who.claimed.reason.clone_from(&card.reason);
         let (session, raised, cautions) = (card.session, card.raised, self.cautions(card, &who));
@@ -260,36 +270,35 @@ impl Broker {
         self.journal.ledger.unsettled().find(|write| write.operation_id == Some(id))
     }
 
-    /// `revealed` adds what was read with the credential.
-    pub fn card(&self, id: CardId, revealed: bool) -> Option<desk::Card> {
+    /// Unless it is `whole`, it holds nothing that an agent read or wrote.
+    pub fn card(&self, id: CardId, whole: bool) -> Option<desk::Card> {
         let card = self.cards.get(&id)?;
         let rules = || self.listed(&card.credential).ok().map(|listed| &listed.credential);
         let subject = match &card.topic {
-            Topic::Grant => {
-                Subject::Grant { rules: rules()?.clone(), settings: self.vault.as_ref()?.settings }
-            }
+            Topic::Grant => Subject::Grant {
+                rules: rules()?.clone(),
+                settings: self.vault.as_ref()?.settings,
+                spent: card.spent.clone(),
+            },
             Topic::Credential(preset) => Subject::Credential { preset: preset.clone() },
-            Topic::Operation(operation) => {
-                let Phase::Prepared { intent, current } = &self.operations.get(operation)?.phase
-                else {
-                    return None;
-                };
-                let Capability { effect, approval_ttl, .. } =
-                    *rules()?.capability(&intent.capability.name)?;
-                let (intent, current) = ((**intent).clone(), current.clone().filter(|_| revealed));
-                Subject::Operation { intent, effect, approval_ttl, current }
-            }
+            Topic::Operation(operation) => match &self.operations.get(operation)?.phase {
+                Phase::Prepared { intent, .. } if whole => Subject::Operation {
+                    intent: (**intent).clone(),
+                    approval_ttl: rules()?.capability(&intent.capability.name)?.approval_ttl,
+                },
+                Phase::Prepared { outline, .. } => Subject::Outline((**outline).clone()),
+                _ => return None,
+            },
             Topic::Settle(operation) => {
                 let write = self.unsettled(*operation)?;
-                let read_back = card.read_back.clone().filter(|_| revealed);
                 Subject::Settle {
                     capability: write.capability.clone()?,
                     cause: write.cause.clone().unwrap_or_default(),
-                    read_back,
+                    trace: card.trace.clone().filter(|_| whole),
                 }
             }
         };
-        Some(desk::Card { summary: self.summary(id)?, subject })
+        Some(desk::Card { summary: self.summary(id, whole)?, subject, whole })
     }
 }
 

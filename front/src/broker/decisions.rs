@@ -30,11 +30,11 @@ impl Broker {
         }
     }
 
-    pub fn list_sessions(&self) -> Vec<desk::Session> {
+    pub fn list_sessions(&self, whole: bool) -> Vec<desk::Session> {
         let live = self.sessions.iter().filter(|(_, session)| !session.revoked);
         let mut all = Vec::from_iter(live.map(|(id, session)| desk::Session {
             id: *id,
-            who: session.who.clone(),
+            who: session.who.shown(whole),
             opened: session.opened,
             grants: session.grants.keys().cloned().collect(),
         }));

@@ -188,7 +188,7 @@ impl Broker {
                 if let Some(line) = self.operations.get(&id).and_then(|it| it.push_line(id)) {
                     self.journal.record(line);
                 }
-                self.show_read_back(id);
+                self.trace(id);
                 self.close(id);
             }
             _ => return Err(WireError::OutOfTurn),

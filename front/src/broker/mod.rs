@@ -7,6 +7,7 @@ mod cards;
 mod cautions;
 mod decisions;
 mod executors;
+mod objects;
 mod operation;
 mod results;
 mod sessions;

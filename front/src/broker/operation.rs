@@ -1,14 +1,14 @@
 //! An operation's phases, and how it ends.
 
+use super::objects::Object;
 use super::results::{Kept, Shelf};
 use super::{Asker, Broker, Timer};
 use crate::journal::{Event, Line};
-use bytes::Bytes;
 use protocol::approval::{Approval, Intent};
 use protocol::caller::{CallerId, Claims};
 use protocol::clock::Moment;
 use protocol::ids::{CapabilityId, CardId, CredentialName, Digest, OperationId, SessionId};
-use protocol::messages::{agent::Sequence, job::Order};
+use protocol::messages::{agent::Sequence, desk::Outline, job::Order};
 use protocol::outcome::{Delivery, Ending, Exit, Head, Revision, State};
 use protocol::pktline;
 use protocol::refusal::{Code, Refusal};
@@ -27,7 +27,7 @@ pub struct Operation {
     /// Until it ends. Absent when it only asks the owner for something.
     pub work: Option<Work>,
     /// Present for a write.
-    pub object: Option<Digest>,
+    pub object: Option<Object>,
     /// Of the intent, and of its request alone.
     pub hash: Option<(Digest, Digest)>,
     pub phase: Phase,
@@ -38,8 +38,12 @@ pub struct Operation {
     pub waiting: Vec<Asker>,
     /// It is being stopped, and may start nothing.
     pub withdrawn: bool,
+    /// The grant under which it was made has ended.
+    pub lapsed: bool,
     /// Why its executor was told to stop.
     stopped: Option<Refusal>,
+    /// Why its executor was told not to send it, unless it had.
+    withheld: Option<Refusal>,
     /// While a push's pack is coming: how much more may come.
     pub input: Option<usize>,
     pub result: Option<Kept>,
@@ -51,6 +55,8 @@ pub struct Work {
     pub request: Request,
     pub if_revision: Option<Revision>,
     pub delivery: Delivery,
+    /// The intent's lines, once it has gone to the executor.
+    pub sent: Vec<String>,
     /// Of a stream: the effect that its shim knows it to have.
     pub routed: Option<Effect>,
 }
@@ -62,7 +68,7 @@ pub enum Phase {
     Preparing,
     Prepared {
         intent: Box<Intent>,
-        current: Option<Bytes>,
+        outline: Box<Outline>,
     },
     Approved(Box<Intent>, Box<Approval>),
     /// Its `started` line is on the way to the disk and the vault. Nothing has been sent.
@@ -136,7 +142,9 @@ impl Operation {
             card: None,
             waiting: Vec::new(),
             withdrawn: false,
+            lapsed: false,
             stopped: None,
+            withheld: None,
             input: None,
             result: None,
             read_back: None,
@@ -179,14 +187,21 @@ impl Operation {
 
     /// What an executor's report means for this operation.
     pub fn judge(&self, id: OperationId, ending: &Ending) -> Outcome {
+        let is_unfetchable =
+            self.lapsed && self.work.as_ref().is_some_and(|work| work.delivery == Delivery::Kept);
         match (ending, self.stopped.clone(), self.object.is_some()) {
-            (Ending::Answered(tail), Some(why), false) if tail.truncated => Outcome::cancelled(why),
+            (Ending::Answered(tail), Some(why), false) if tail.truncated || is_unfetchable => {
+                Outcome::cancelled(why)
+            }
             (Ending::Answered(_), ..) => Outcome::COMPLETED,
             (Ending::Unanswered(cause, _), why, true) => {
                 Outcome::indeterminate(id, why.as_ref().unwrap_or(cause))
             }
             (_, Some(why), _) => Outcome::cancelled(why),
-            (Ending::NotSent(cause), None, _) => Outcome::refused(cause.clone()),
+            (Ending::NotSent(cause), None, _) => match &self.withheld {
+                Some(why) if cause.code == Code::Cancelled => Outcome::cancelled(why.clone()),
+                _ => Outcome::refused(cause.clone()),
+            },
             (Ending::Unanswered(cause, _), None, false) => Outcome::failed(cause.clone()),
         }
     }
@@ -200,7 +215,7 @@ impl Operation {
             capability: self.capability.clone(),
             action: Some(self.action.clone()),
             hash: self.hash.map(|(intent, _)| intent),
-            object: self.object,
+            object: self.object.map(|object| object.journaled(id)),
             state: Some(self.state()),
             claimed: claimed
                 .map(|reason| Claims { reason: Some(reason), ..Claims::default() }.into()),
@@ -227,7 +242,9 @@ impl Operation {
         Line {
             state: Some(outcome.state),
             code: error.map(|error| error.code),
-            cause: error.filter(|_| outcome.state == State::Indeterminate).map(Refusal::to_string),
+            // Not the message, which may hold the server's words.
+            cause: (error.filter(|_| outcome.state == State::Indeterminate))
+                .map(|error| format!("No answer came ({}).", error.code)),
             status: result.and_then(|result| match result.head {
                 Head::Http { status, .. } => Some(status),
                 Head::Command | Head::File => None,
@@ -297,6 +314,7 @@ impl Broker {
                     operation.stopped = Some(why.clone());
                     self.steer(id, Order::Stop);
                 } else {
+                    operation.withheld.get_or_insert_with(|| why.clone());
                     self.steer(id, Order::Withhold);
                 }
             }
@@ -354,6 +372,7 @@ impl Broker {
         }
         if state == State::Indeterminate {
             self.raise_settle_cards();
+            self.trace(id);
         }
         if let Some(object) = object {
             self.release_object(object);

@@ -4,7 +4,7 @@ use super::operation::Phase;
 use super::{Broker, Effect};
 use bytes::{Bytes, BytesMut};
 use protocol::MIB;
-use protocol::ids::{OperationId, SessionId};
+use protocol::ids::{CredentialName, OperationId, SessionId};
 use protocol::messages::agent::{Answer, Reply};
 use protocol::messages::job::Order;
 use protocol::outcome::{Head, KEPT_LIMIT, Stream, Tail};
@@ -65,6 +65,10 @@ impl Kept {
 }
 
 impl super::operation::Operation {
+    pub fn has_results(&self) -> bool {
+        self.result.is_some() || self.read_back.is_some()
+    }
+
     fn output(&mut self) -> Option<&mut Kept> {
         match self.phase {
             Phase::ReadingBack(_) => self.read_back.as_mut(),
@@ -160,7 +164,11 @@ impl Broker {
         }
         session.open.remove(&id);
         ended.push_back(id);
-        if let Some(oldest) = (ended.len() > limit).then(|| ended.pop_front()).flatten() {
+        let oldest = (ended.len() > limit).then(|| ended.pop_front()).flatten();
+        if operation.lapsed && operation.has_results() {
+            self.drop_results(id);
+        }
+        if let Some(oldest) = oldest {
             self.forget(oldest);
         }
         while self.store.delivered > DELIVERED_LIMIT && self.drop_oldest() {}
@@ -171,13 +179,18 @@ impl Broker {
         self.operations.remove(&id);
     }
 
-    /// What a session has read but not fetched goes with its authority.
-    pub(super) fn drop_reads(&mut self, session: SessionId) {
-        let ended = self.sessions.get(&session).into_iter().flat_map(|session| &session.ended);
-        let reads = ended.filter(|id| {
-            self.operations.get(id).is_some_and(|it| it.object.is_none() && it.size() > 0)
-        });
-        Vec::from_iter(reads.copied()).into_iter().for_each(|id| self.drop_results(id));
+    /// What was read under a grant goes with it: now, or as soon as its operation ends.
+    pub(super) fn expire_results(&mut self, session: SessionId, credential: &CredentialName) {
+        let Some(session) = self.sessions.get(&session) else { return };
+        let all = session.delivered.iter().chain(&session.ended).chain(&session.open);
+        for id in Vec::from_iter(all.copied()) {
+            if let Some(operation) = self.operations.get_mut(&id).filter(|it| it.uses(credential)) {
+                operation.lapsed = true;
+                if operation.shelf != Shelf::Open && operation.has_results() {
+                    self.drop_results(id);
+                }
+            }
+        }
     }
 
     fn drop_oldest(&mut self) -> bool {

@@ -1,11 +1,15 @@
 //! Connections, sessions and grants: how each begins, and every way in which it ends.
 
+use super::objects::Object;
 use super::operation::SentWrites;
 use super::{Broker, Effect, Timer};
 use crate::journal::{Event, Line, Shim};
 use protocol::caller::{Caller, CallerId, Claims, CodeSignature, Coverage};
 use protocol::clock::Moment;
-use protocol::ids::{CardId, CredentialName, Digest, Nonce, OperationId, SessionId, random};
+use protocol::ids::{
+    CapabilityId, CapabilityName, CardId, CredentialName, Digest, Nonce, OperationId, SessionId,
+    random,
+};
 use protocol::messages::agent::{Introduction, Sequence, Welcome};
 use protocol::messages::desk::Who;
 use protocol::refusal::{Code, Refusal};
@@ -36,7 +40,7 @@ pub struct Session {
     pub delivered: VecDeque<OperationId>,
     pub ended: VecDeque<OperationId>,
     /// Streamed writes whose client left before the answer, by their object.
-    pub unheard: HashMap<Digest, OperationId>,
+    pub unheard: HashMap<Object, OperationId>,
 }
 
 /// Of the agent's executable.
@@ -52,6 +56,7 @@ pub struct Grant {
     pub used: Moment,
     pub keep: bool,
     review: Moment,
+    calls: HashMap<CapabilityName, u32>,
 }
 
 /// In a row, for one credential.
@@ -188,15 +193,17 @@ impl Broker {
         self.journal.record(Line::about(id, Event::SessionRevoked));
         self.withdraw(id, &revoked(), SentWrites::Stop, |_| true);
         self.end_grants(id, &revoked(), |_| true);
-        self.drop_reads(id);
         self.changes += 1;
         true
     }
 
     pub(super) fn grant(&mut self, id: SessionId, credential: &CredentialName, keep: bool) {
         if let Some(session) = self.sessions.get_mut(&id) {
-            let grant = Grant { given: self.now, used: self.now, keep, review: self.now };
-            session.grants.insert(credential.clone(), grant);
+            let (now, calls) = (self.now, HashMap::new());
+            let grant = Grant { given: now, used: now, keep, review: now, calls };
+            if let Some(spent) = session.grants.insert(credential.clone(), grant) {
+                self.timers.remove(&(spent.review, Timer::Grant(id, credential.clone())));
+            }
             self.review_grant(id, credential);
         }
     }
@@ -210,6 +217,12 @@ impl Broker {
         let grant =
             self.sessions.get_mut(&id).and_then(|session| session.grants.get_mut(credential));
         grant.map(|grant| grant.used = self.now).is_some()
+    }
+
+    /// How many of this capability the session has made under its grant, if it has one.
+    pub(super) fn calls(&mut self, id: SessionId, capability: &CapabilityId) -> Option<&mut u32> {
+        let grant = self.sessions.get_mut(&id)?.grants.get_mut(&capability.credential)?;
+        Some(grant.calls.entry(capability.name.clone()).or_default())
     }
 
     pub(super) fn review_grants(&mut self, id: SessionId) {
@@ -261,6 +274,7 @@ impl Broker {
     pub(super) fn end_grant(&mut self, id: SessionId, credential: &CredentialName, why: &Refusal) {
         let grant =
             self.sessions.get_mut(&id).and_then(|session| session.grants.remove(credential));
+        self.expire_results(id, credential);
         self.withdraw(id, why, SentWrites::RunOn, |operation| operation.uses(credential));
         self.withdraw_cards(id, credential, why);
         if let Some(grant) = grant {
@@ -300,10 +314,8 @@ impl Line {
     }
 
     pub(super) fn by(self, who: &Who) -> Self {
-        let (verified, claimed) = (
-            Some(who.verified.clone().into()),
-            Some(Claims { arguments: None, ..who.claimed.clone() }.into()),
-        );
+        let (verified, claimed) =
+            (Some(who.verified.clone().into()), Some(who.claimed.open().into()));
         Self { verified, claimed, coverage: Some(who.coverage), ..self }
     }
 }

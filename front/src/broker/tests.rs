@@ -7,42 +7,47 @@ use proptest::test_runner::RngSeed;
 use protocol::approval::Approval;
 use protocol::caller::{Caller, CallerId, Claims, Coverage, Process};
 use protocol::clock::Moment;
-use protocol::executor::Gate;
+use protocol::executor::{Gate, Stop};
 use protocol::ids::{CredentialName, CredentialVersion, Nonce, OperationId, SessionId};
 use protocol::keys::{Position, Signer};
 use protocol::messages::agent::{Answer, Ask, Call, Introduction, Reply, Sequence, View, Welcome};
 use protocol::messages::desk::{self, Challenge, Decision, Kind, Subject, Verdict};
 use protocol::messages::job::{Job, Order, Progress, Report, Snapshot};
 use protocol::messages::keeper::{Catalog, Listed, LockCause, ToVault};
-use protocol::outcome::{Ending, State, Tail};
+use protocol::outcome::{Ending, Head, State, Stream, Tail};
 use protocol::refusal::Code;
 use protocol::request::{HttpRequest, Method, Request};
 use protocol::{rules::Credential, settings::Settings};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+const CALLS_PER_GRANT: u32 = 6;
 const RULES: &str = r#"
 name = "api"
 http = { origin = "https://api.example.com", auth = { kind = "bearer" } }
-capabilities.edit = { effect = "write", allow = ["POST /*"], fields = "all" }
+capabilities.edit = { effect = "write", allow = ["* /*"], fields = "all", calls_per_grant = 6 }
 "#;
 
 /// A number picks among whatever there is at the time.
 #[derive(Clone, Copy, Debug)]
 enum Step {
-    Prepare(u8),
+    Prepare(u8, Method),
     Approve(usize),
     Deny(usize),
     Execute(usize),
     Cancel(usize),
+    Fetch(usize),
     Abandon,
     Secure(bool),
+    /// The executor comes to the last moment before a write's first byte.
+    Leave,
     Answer,
     NoAnswer,
     Revoke,
     Reconnect,
     Lock,
     ScreenLock,
+    Widen,
     Pass(u64),
     KillExecutor,
     Crash,
@@ -50,17 +55,21 @@ enum Step {
 
 fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
-        12 => (0..2u8).prop_map(Step::Prepare),
+        12 => (0..2u8, prop::sample::select(&[Method::Post, Method::Delete][..]))
+            .prop_map(|(object, method)| Step::Prepare(object, method)),
         20 => (0..4usize).prop_map(Step::Approve),
         20 => (0..4usize).prop_map(Step::Execute),
         14 => prop::bool::weighted(0.9).prop_map(Step::Secure),
-        3 => Just(Step::Answer),
+        14 => Just(Step::Leave),
+        3 => (0..8usize).prop_map(Step::Fetch),
+        5 => Just(Step::Answer),
         2 => Just(Step::NoAnswer),
         1 => (0..4usize).prop_map(Step::Deny),
         2 => (0..4usize).prop_map(Step::Cancel),
         2 => prop::sample::select(&[1, 100, 301, 1801, 3601][..]).prop_map(Step::Pass),
         5 => prop::sample::select(&[
             Step::Abandon, Step::Revoke, Step::Reconnect, Step::Lock, Step::ScreenLock, Step::KillExecutor, Step::Crash,
+            Step::Widen,
         ][..]),
     ]
 }
@@ -75,7 +84,13 @@ struct World {
     caller: (CallerId, SessionId, Nonce, u64),
     gate: Option<Gate>,
     securing: Vec<OperationId>,
+    /// With the executor, and not yet sent.
+    leaving: Vec<OperationId>,
+    /// Those that the executor was told not to send.
+    withheld: BTreeSet<OperationId>,
     in_flight: Vec<OperationId>,
+    /// Calls that have reached the executor since the last grant.
+    calls: u32,
     /// Each operation that the agent has heard of, newest first, and its object.
     known: Vec<(OperationId, u8)>,
     object: u8,
@@ -104,7 +119,10 @@ impl World {
             caller: (CallerId(0), SessionId([0; 6]), Nonce([0; 16]), 0),
             gate: None,
             securing: Vec::new(),
+            leaving: Vec::new(),
+            withheld: BTreeSet::new(),
             in_flight: Vec::new(),
+            calls: 0,
             known: Vec::new(),
             object: 0,
             approved: BTreeSet::new(),
@@ -123,20 +141,28 @@ impl World {
     }
 
     fn unlock(&mut self) {
-        let (owner, locks_at) = (self.owner.public(), self.now + Duration::from_secs(1 << 30));
-        let catalog = Catalog {
-            owner,
+        self.broker.unlocked(self.catalog(), Some(self.noted));
+    }
+
+    fn catalog(&self) -> Catalog {
+        Catalog {
+            owner: self.owner.public(),
             sealing_key: protocol::ids::Digest([3; 32]),
             settings: Settings::default(),
-            locks_at,
+            locks_at: self.now + Duration::from_secs(1 << 30),
             put: vec![self.listed.clone()],
-        };
-        self.broker.unlocked(catalog, Some(self.noted));
+        }
     }
 
     fn connect(&mut self) {
         let (id, process) = (CallerId(self.caller.0.0 + 1), Process { pid: 1, executable: None });
-        let caller = Caller { id, shim: process.clone(), agent: process, within: Vec::new() };
+        let caller = Caller {
+            id,
+            shim: process.clone(),
+            agent: process,
+            within: Vec::new(),
+            is_dialog: false,
+        };
         let introduction = Introduction { coverage: Coverage::Process, claims: Claims::default() };
         let Welcome::Session(session, nonce) =
             self.broker.connect(caller, "1".into(), introduction)
@@ -164,6 +190,7 @@ impl World {
         let id = card.summary.id;
         match &card.subject {
             Subject::Grant { .. } => {
+                self.calls = 0;
                 self.decide(Decision::Grant { card: id, shown: card.digest(), keep: false })
             }
             Subject::Operation { intent, approval_ttl, .. } => {
@@ -195,17 +222,17 @@ impl World {
     fn take(&mut self, step: Step) {
         let view = |seconds| View {
             wait: Duration::from_secs(seconds),
-            max_bytes: 0,
+            max_bytes: 9,
             offset: 0,
             stream: None,
         };
-        let cards = self.broker.summaries();
+        let cards = self.broker.summaries(false);
         let card = |pick: usize| cards.get(pick % cards.len().max(1));
         let known = |pick: usize| self.known.get(pick % self.known.len().max(1)).map(|(id, _)| *id);
         match step {
-            Step::Prepare(object) => {
+            Step::Prepare(object, method) => {
                 self.object = object;
-                let request = Request::Http(HttpRequest::new(Method::Post, format!("/{object}")));
+                let request = Request::Http(HttpRequest::new(method, format!("/{object}")));
                 let capability = "api.edit".parse().unwrap();
                 self.call(Call::Start {
                     capability,
@@ -231,6 +258,23 @@ impl World {
                 self.barred.insert(id);
                 self.call(Call::Cancel(id, view(45)));
             }
+            Step::Fetch(pick) if let Some(id) = known(pick) => self.fetch(id, view(0)),
+            Step::Leave if let Some(id) = self.leaving.pop() => match self.withheld.contains(&id) {
+                true => self.report(id, Progress::End(Ending::NotSent(Stop::refusal()))),
+                false => self.send(id),
+            },
+            Step::Widen => {
+                // What waits for a first grant stays, under a card that shows the new rules.
+                if self.broker.is_granted(self.caller.1, &self.name()) {
+                    self.bar_all();
+                }
+                let rules = self.listed.credential.source.replace("allow = [", "allow = [\"/+\", ");
+                let rules = rules.replace('+', &format!("more/{}", rules.len()));
+                self.listed.credential = Credential::parse(&rules).unwrap();
+                self.listed.version = CredentialVersion(protocol::ids::random());
+                self.broker.changed(self.catalog(), &[]);
+                assert!(!self.broker.is_granted(self.caller.1, &self.name()));
+            }
             Step::Abandon => self.call(Call::Abandon(Sequence(self.caller.3))),
             Step::Secure(works) if let Some(id) = self.securing.pop() => {
                 self.noted = self.broker.journal.last();
@@ -240,6 +284,8 @@ impl World {
                 let mut ending = Ending::Unanswered(Code::Timeout.because(""), Tail::default());
                 if let Step::Answer = step {
                     self.answered.insert(id);
+                    self.report(id, Progress::Head(Head::Command));
+                    self.report(id, Progress::Chunk(Stream::Stdout, "answer".into()));
                     ending = Ending::Answered(Tail::default());
                 }
                 self.report(id, Progress::End(ending));
@@ -271,7 +317,7 @@ impl World {
             }
             Step::Crash => {
                 self.bar_all();
-                (self.gate, self.securing, self.in_flight) = Default::default();
+                (self.gate, self.securing, self.leaving, self.in_flight) = Default::default();
                 self.broker = Broker::new(
                     Journal::open(Directory(self.folder.path().into())).unwrap(),
                     self.now,
@@ -293,19 +339,24 @@ impl World {
                 self.gate = Some(Gate::new(self.listed.clone(), self.owner.public()));
                 self.broker.executor_started(&name, version);
             }
-            Effect::DropExecutor(_) => (self.gate, self.in_flight) = Default::default(),
+            Effect::DropExecutor(_) => {
+                (self.gate, self.leaving, self.in_flight) = Default::default()
+            }
             Effect::Secure(id) => self.securing.push(id),
             Effect::Job(_, Job(id, Order::Prepare(name, request))) => {
+                self.calls += 1;
+                assert!(self.calls <= CALLS_PER_GRANT, "more calls than one grant allows");
                 let gate = self.gate.as_ref().unwrap();
                 let prepared = gate.prepared(&name, &request, Snapshot::default());
                 self.report(id, Progress::Prepared(Ok(prepared)));
             }
+            Effect::Job(_, Job(id, Order::Stop | Order::Withhold)) => self.withheld.extend([id]),
             Effect::Job(_, Job(id, Order::ReadBack(..))) => {
                 self.report(id, Progress::ReadBack(None))
             }
             Effect::Job(_, Job(id, Order::Execute(intent, approval, _))) => {
                 match self.gate.as_ref().unwrap().spend(&intent, &approval, self.now).map(drop) {
-                    Ok(()) => self.send(id),
+                    Ok(()) => self.leaving.push(id),
                     Err(refusal) => {
                         assert_eq!(
                             refusal.code,
@@ -320,9 +371,22 @@ impl World {
                 if self.known.iter().all(|(id, _)| *id != shown.id) {
                     self.known.insert(0, (shown.id, self.object));
                 }
+                assert_ne!(shown.error, Some(Stop::refusal()), "the real reason was lost");
                 self.check_state(shown.id, shown.state);
             }
             _ => {}
+        }
+    }
+
+    /// Asks for the result of an operation, which has none left once it and its grant have ended.
+    fn fetch(&mut self, id: OperationId, view: View) {
+        let is_over = self.broker.is(id, |operation| operation.outcome().is_some())
+            && !self.broker.is_granted(self.caller.1, &self.name());
+        self.call(Call::Get(id, view));
+        if let Some(Effect::Reply(_, Reply(_, Answer::Operation(shown)))) =
+            self.broker.effects.last()
+        {
+            assert!(!is_over || shown.result.is_none(), "a result outlived its grant");
         }
     }
 
@@ -382,7 +446,7 @@ impl World {
 #[test]
 fn no_order_of_events_sends_twice_or_unapproved_or_gives_a_false_state() {
     let config = ProptestConfig {
-        cases: 200,
+        cases: 300,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..Default::default()
@@ -399,11 +463,23 @@ fn no_order_of_events_sends_twice_or_unapproved_or_gives_a_false_state() {
 }
 
 #[test]
+fn fetching_a_result_puts_off_the_idle_end_of_its_grant() {
+    use Step::*;
+    for (between, granted) in [(Fetch(0), true), (Pass(0), false)] {
+        let mut world = World::new();
+        let write = [Prepare(0, Method::Post), Approve(0), Approve(0), Execute(0), Secure(true)];
+        let rest = [Leave, Answer, Pass(3000), between, Pass(3000)];
+        write.into_iter().chain(rest).for_each(|step| world.take(step));
+        assert_eq!(world.broker.is_granted(world.caller.1, &world.name()), granted);
+    }
+}
+
+#[test]
 fn a_card_ends_after_30_minutes_and_an_approval_after_5() {
     // After no approval it waits for the grant, and after one for its own card.
     for (approvals, seconds) in [(0, 1800), (1, 1800), (2, 300)] {
         let mut world = World::new();
-        world.take(Step::Prepare(0));
+        world.take(Step::Prepare(0, Method::Post));
         (0..approvals).for_each(|_| world.take(Step::Approve(0)));
         let [before, at] = [seconds - 1, 1].map(|seconds| {
             world.take(Step::Pass(seconds));
@@ -411,6 +487,6 @@ fn a_card_ends_after_30_minutes_and_an_approval_after_5() {
             outcome.map(|outcome| outcome.error.as_ref().unwrap().code)
         });
         assert_eq!((before, at), (None, Some(Code::Expired)), "{approvals}");
-        assert!(world.broker.summaries().is_empty());
+        assert!(world.broker.summaries(false).is_empty());
     }
 }

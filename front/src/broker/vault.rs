@@ -4,7 +4,7 @@ use super::operation::{Operation, SentWrites};
 use super::{Broker, Effect, Timer};
 use crate::journal::{Event, Line};
 use protocol::clock::Moment;
-use protocol::ids::{CredentialName, PublicKey};
+use protocol::ids::{CredentialName, Digest, PublicKey};
 use protocol::keys::Position;
 use protocol::messages::keeper::{Catalog, Change, Listed, LockCause, ToVault};
 use protocol::refusal::{Code, Refusal};
@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 
 pub struct Unlocked {
     pub owner: PublicKey,
+    pub sealing_key: Digest,
     pub settings: Settings,
     pub locks_at: Moment,
     pub credentials: BTreeMap<CredentialName, Listed>,
@@ -41,9 +42,16 @@ impl Broker {
     pub fn unlocked(&mut self, catalog: Catalog, remembered: Option<Position>) {
         self.journal.hold_against(remembered, catalog.sealing_key);
         self.journal.record(Line::of(Event::Unlocked));
-        let Catalog { owner, settings, locks_at, .. } = catalog;
+        let Catalog { owner, sealing_key, settings, locks_at, .. } = catalog;
         let (credentials, unattended) = (BTreeMap::new(), false);
-        self.vault.get_or_insert(Unlocked { owner, settings, locks_at, credentials, unattended });
+        self.vault.get_or_insert(Unlocked {
+            owner,
+            sealing_key,
+            settings,
+            locks_at,
+            credentials,
+            unattended,
+        });
         self.changed(catalog, &[]);
         for asker in Vec::from_iter(self.parked.keys().copied()) {
             self.stop_waiting(asker);
@@ -53,6 +61,10 @@ impl Broker {
     pub fn changed(&mut self, catalog: Catalog, removed: &[CredentialName]) {
         let Some(vault) = &mut self.vault else { return };
         let put = Vec::from_iter(catalog.put.iter().map(|listed| listed.credential.name.clone()));
+        let wider = catalog.put.iter().map(|listed| &listed.credential).filter(|new| {
+            vault.credentials.get(&new.name).is_some_and(|old| !new.is_within(&old.credential))
+        });
+        let wider = Vec::from_iter(wider.map(|new| new.name.clone()));
         let (new_owner, new_settings) =
             (vault.owner != catalog.owner, vault.settings != catalog.settings);
         self.timers.remove(&(vault.locks_at, Timer::LockAfter));
@@ -71,8 +83,18 @@ impl Broker {
         }
         let why = Code::UnknownCapability
             .because("The owner removed this credential. Call list_capabilities.");
+        let widened = Code::Expired.because(
+            "The owner changed this credential's rules, which ended the session's grant. \
+             Make the request again, to ask for a new one.",
+        );
         for session in Vec::from_iter(self.sessions.keys().copied()) {
             removed.iter().for_each(|name| self.end_grant(session, name, &why));
+            for name in &wider {
+                // A card that still waits shows the new rules.
+                if self.is_granted(session, name) {
+                    self.end_grant(session, name, &widened);
+                }
+            }
             if new_settings {
                 self.review_grants(session);
             }
@@ -106,7 +128,6 @@ impl Broker {
         self.timers.remove(&(vault.locks_at, Timer::LockAfter));
         for session in Vec::from_iter(self.sessions.keys().copied()) {
             self.end_grants(session, &locked(), |_| true);
-            self.drop_reads(session);
         }
         self.changes += 1;
     }

@@ -1,6 +1,7 @@
 //! An operation as its agent sees it, built field by field.
 
 use super::Broker;
+use super::calls::Goal;
 use super::cards::Topic;
 use super::operation::{Operation, Outcome, Phase};
 use super::results::{Kept, Shelf};
@@ -11,12 +12,17 @@ use protocol::outcome::{State, Stream, WaitingFor};
 use protocol::refusal::Code;
 
 impl Broker {
-    pub(super) fn show(&self, id: OperationId, view: View) -> Option<agent::Operation> {
+    pub(super) fn show(&self, id: OperationId, view: View, goal: Goal) -> Option<agent::Operation> {
         let operation = self.operations.get(&id)?;
         let mut shown = self.outline(id, operation);
-        if operation.shelf == Shelf::Dropped && shown.error.is_none() {
-            let message = "Its result is no longer kept. Read again if you need it, but do not repeat a write.";
-            shown.error = Some(Code::Expired.because(message));
+        if operation.shelf == Shelf::Dropped || operation.is_out_of_reach(goal) {
+            let cause = match operation.lapsed {
+                true => "Its result went with the session's grant.",
+                false => "Its result is no longer kept.",
+            };
+            let message = format!("{cause} Read again if you need it, but do not repeat a write.");
+            shown.error.get_or_insert(Code::Expired.because(message));
+            return Some(shown);
         }
         // The read-back comes with the first page only.
         let read_back =
@@ -66,10 +72,20 @@ impl Broker {
         };
         let (waiting_for, next) = match operation.phase {
             Phase::Held => {
-                let topic = operation.card.and_then(|card| Some(&self.cards.get(&card)?.topic));
-                let grant = topic == Some(&Topic::Grant);
+                let card = operation.card.and_then(|card| self.cards.get(&card));
+                let grant = card.is_some_and(|card| card.topic == Topic::Grant);
+                let spent = card.and_then(|card| card.spent.as_ref());
+                let why =
+                    spent.map(|name| format!("The `calls_per_grant` of {name} are used up. "));
                 let what = if grant { WaitingFor::Grant } else { WaitingFor::Approval };
-                (Some(what), Some(asked() + "Call get_operation with this operation_id to wait."))
+                (
+                    Some(what),
+                    Some(
+                        why.unwrap_or_default()
+                            + &asked()
+                            + "Call get_operation with this operation_id to wait.",
+                    ),
+                )
             }
             Phase::Preparing | Phase::Prepared { .. } => {
                 (Some(WaitingFor::Approval), Some(asked() + "Call execute with this operation_id."))
@@ -94,6 +110,15 @@ impl Broker {
             result: None,
             read_back: None,
         }
+    }
+}
+
+impl Operation {
+    /// Whether what has come must not be shown, because the grant has ended. Those who wait for a
+    /// write still get its answer, and a stream keeps no page.
+    fn is_out_of_reach(&self, goal: Goal) -> bool {
+        let is_answer = self.object.is_some() && self.outcome().is_some();
+        self.lapsed && self.has_results() && !is_answer && goal != Goal::Stream
     }
 }
 

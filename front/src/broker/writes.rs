@@ -2,11 +2,13 @@
 
 use super::calls::Goal;
 use super::cards::Topic;
+use super::objects::Object;
 use super::operation::{Outcome, Phase};
 use super::{Broker, Effect, Timer, journal_unavailable};
 use crate::journal::Event;
 use protocol::approval::{Approval, Intent};
 use protocol::ids::{Digest, OperationId};
+use protocol::messages::desk::Outline;
 use protocol::messages::job::{Order, Prepared, Snapshot};
 use protocol::outcome::{State, WINDOW};
 use protocol::refusal::{Code, Refusal};
@@ -14,28 +16,6 @@ use protocol::request::{GitAction, GitRequest, Request};
 use std::collections::BTreeSet;
 
 impl Broker {
-    /// Refuses a write while an earlier one to its object may or may not have happened.
-    pub(super) fn check_object(&self, object: Option<Digest>) -> Result<(), Refusal> {
-        if object.is_none() {
-            return Ok(());
-        }
-        let ledger = &self.journal.ledger;
-        if ledger.alarm.is_some() {
-            return Err(Code::JournalUnavailable.because(
-                "The journal failed verification, so unsettled writes cannot be known, and no write is made. \
-                 Ask the owner to run `postern log verify`, then `postern log acknowledge`.",
-            ));
-        }
-        let unsettled = ledger.unsettled().find(|write| write.object == object);
-        match unsettled.and_then(|write| write.operation_id) {
-            Some(earlier) => Err(Code::UnsettledWrite.because(format!(
-                "An earlier write to this object, {earlier}, may or may not have happened. \
-                 Ask the owner to check, and to run `postern settle {earlier} applied` or `not-applied`."
-            ))),
-            None => Ok(()),
-        }
-    }
-
     /// The executor has read the object. What the card shows is fixed from here on.
     pub(super) fn prepared(
         &mut self,
@@ -57,7 +37,8 @@ impl Broker {
         }
         let listed = self.listed(&capability.credential)?;
         let cleared = listed.credential.clear(&capability.name, &work.request)?;
-        let (lines, effect) = (cleared.lines(), cleared.capability().effect);
+        let (lines, open_lines) = (cleared.lines(), cleared.open_lines());
+        let effect = cleared.capability().effect;
         let (capability, version, request) =
             (capability.clone(), listed.version, work.request.clone());
         let intent = Intent {
@@ -68,14 +49,16 @@ impl Broker {
             lines,
             effect,
             revision,
-            current: current.clone(),
+            current,
             seal,
             instance,
         };
+        let (hash, bytes) = (intent.hash(), intent.request.payload().len());
+        let capability = intent.capability.clone();
+        let outline = Outline { capability, effect, lines: open_lines, hash, bytes }.into();
         self.operations.entry(id).and_modify(|operation| {
-            operation.hash =
-                Some((intent.hash(), Digest::of_value(&(&intent.capability, &intent.request))));
-            operation.phase = Phase::Prepared { intent: intent.into(), current };
+            operation.hash = Some((hash, Digest::of_value(&(&intent.capability, &intent.request))));
+            operation.phase = Phase::Prepared { intent: intent.into(), outline };
         });
         self.retry_refusal(id).map_or_else(|| self.raise_card(id, Topic::Operation(id)), Err)
     }
@@ -140,8 +123,7 @@ impl Broker {
         {
             return;
         }
-        let ahead = object.and_then(|object| self.journal.ledger.write_to(object));
-        if ahead.is_some_and(|write| write.state == Some(State::Executing)) {
+        if object.is_some_and(|object| self.is_being_written(object)) {
             return;
         }
         let timer = (approval.terms.expires, Timer::Approval(id));
@@ -158,7 +140,7 @@ impl Broker {
         }
     }
 
-    pub(super) fn release_object(&mut self, object: Digest) {
+    pub(super) fn release_object(&mut self, object: Object) {
         let waiting =
             self.waits.values().filter(|wait| matches!(wait.goal, Goal::Execute | Goal::Stream));
         let behind = waiting.filter_map(|wait| {
@@ -184,7 +166,11 @@ impl Broker {
         );
         let credential = capability.credential.clone();
         let order = Order::Execute(intent.clone(), **approval, work.delivery);
+        let sent = intent.lines.clone();
         self.operations.entry(id).and_modify(|operation| {
+            if let Some(work) = &mut operation.work {
+                work.sent = sent;
+            }
             (operation.phase, operation.input) = (Phase::Running, push.then_some(WINDOW));
         });
         self.dispatch(&credential, id, order);

@@ -1,7 +1,7 @@
 //! What the journal's lines add up to. The same function follows them live and after a restart.
 
 use super::line::{Event, Line};
-use protocol::ids::{CapabilityId, Digest, OperationId};
+use protocol::ids::{CapabilityId, OperationId};
 use protocol::outcome::State;
 use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, VecDeque};
@@ -67,11 +67,6 @@ impl Ledger {
             alarm: self.alarm.clone(),
             acknowledged: self.acknowledged,
         }
-    }
-
-    /// The write to this object that is executing or indeterminate.
-    pub fn write_to(&self, object: Digest) -> Option<&Line> {
-        self.writes.iter().find(|write| write.object == Some(object))
     }
 
     pub fn unsettled(&self) -> impl Iterator<Item = &Line> {

@@ -37,7 +37,7 @@ async fn converse(front: &Arc<Front>, caller: Caller, socket: UnixStream) -> Res
         return Ok(());
     }
     if ours.door == Door::Desk {
-        return desk::serve(front, reader.retype(), writer.retype()).await;
+        return desk::serve(front, caller.is_dialog, reader.retype(), writer.retype()).await;
     }
     let (mut reader, writer): (Reader<Introduction>, Writer<Welcome>) =
         (reader.retype(), writer.retype());

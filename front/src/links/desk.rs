@@ -21,17 +21,19 @@ const RECENT: u64 = 32 * KIB as u64;
 struct Desk<'a> {
     front: &'a Arc<Front>,
     challenge: Challenge,
+    /// The owner has signed on it, or it is the supervisor's own dialog.
     revealed: bool,
     attending: bool,
 }
 
 pub async fn serve(
     front: &Arc<Front>,
+    revealed: bool,
     mut asks: Reader<Ask>,
     writer: Writer<Challenge>,
 ) -> Result<(), WireError> {
     let mut desk =
-        Desk { front, challenge: Challenge(Nonce(random())), revealed: false, attending: false };
+        Desk { front, challenge: Challenge(Nonce(random())), revealed, attending: false };
     writer.send(&desk.challenge);
     let writer = writer.retype();
     loop {
@@ -64,12 +66,14 @@ impl Desk<'_> {
         let done = |()| Answer::Done;
         match ask {
             Ask::Status => Ok(Answer::Status(front.broker(|broker| broker.status()))),
-            Ask::Cards => Ok(Answer::Cards(front.broker(|broker| broker.summaries()))),
+            Ask::Cards => Ok(Answer::Cards(front.broker(|broker| broker.summaries(self.revealed)))),
             Ask::Card(id) => front
                 .broker(|broker| broker.card(id, self.revealed))
                 .map(|card| Answer::Card(card.into()))
                 .ok_or(Refused::NoCard),
-            Ask::Sessions => Ok(Answer::Sessions(front.broker(|broker| broker.list_sessions()))),
+            Ask::Sessions => {
+                Ok(Answer::Sessions(front.broker(|broker| broker.list_sessions(self.revealed))))
+            }
             Ask::Decide(decision, signature) => front.broker(|broker| {
                 broker.decide(self.challenge, &decision, &signature)?;
                 self.revealed |= matches!(decision, Decision::Reveal | Decision::Attend);

@@ -1,16 +1,16 @@
 //! Between the owner's commands and the front. After the two `Hello`s the front sends a [`Challenge`].
 //! Then each [`Ask`] gets one [`Answer`].
 //!
-//! Any process of the user can open this door. Looking and taking authority away need no proof;
-//! giving it needs the owner's signature.
+//! Any process of the user can open this door. Looking at outlines and taking authority away need no
+//! proof. Giving authority, and seeing what an agent read or wrote, need the owner's signature.
 
 use super::control::Facts;
 use crate::approval::{Approval, Intent};
 use crate::caller::{Claims, Coverage, Process};
 use crate::clock::Moment;
 use crate::ids::{
-    CapabilityId, CardId, CredentialName, Digest, Nonce, OperationId, PresetName, SessionId,
-    Signature,
+    CapabilityId, CapabilityName, CardId, CredentialName, Digest, Nonce, OperationId, PresetName,
+    SessionId, Signature,
 };
 use crate::keys::{Signer, Statement};
 use crate::rules::{Credential, Effect};
@@ -56,7 +56,7 @@ pub enum Ask {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Decision {
-    /// From now on, cards on this connection include what was read with a credential.
+    /// From now on, cards and sessions on this connection are whole.
     Reveal,
     /// As `Reveal`, and no dialog is raised while this connection lasts.
     Attend,
@@ -156,6 +156,14 @@ pub struct Who {
     pub claimed: Claims,
 }
 
+impl Who {
+    /// With all of its claims only if `whole`.
+    pub fn shown(&self, whole: bool) -> Self {
+        let claimed = if whole { self.claimed.clone() } else { self.claimed.open() };
+        Self { verified: self.verified.clone(), coverage: self.coverage, claimed }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Summary {
     pub id: CardId,
@@ -164,7 +172,7 @@ pub struct Summary {
     /// For a credential card, the preset's name.
     pub credential: CredentialName,
     pub operation: Option<OperationId>,
-    /// The request on one line. It holds the agent's words, so it is shown as inert text.
+    /// The request's open part, on one line. It holds the agent's words, so it is shown as inert text.
     pub action: String,
     pub who: Who,
     pub cautions: Vec<Caution>,
@@ -184,15 +192,57 @@ pub enum Kind {
 pub struct Card {
     pub summary: Summary,
     pub subject: Subject,
+    /// Only after `Reveal`, or for the supervisor's own dialog. No other card may be signed.
+    pub whole: bool,
 }
 
-/// `current` and `read_back` were read with the credential, so they come only after `Reveal`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Subject {
-    Grant { rules: Credential, settings: Settings },
-    Operation { intent: Intent, effect: Effect, approval_ttl: Duration, current: Option<Bytes> },
-    Credential { preset: PresetName },
-    Settle { capability: CapabilityId, cause: String, read_back: Option<Bytes> },
+    Grant {
+        rules: Credential,
+        settings: Settings,
+        /// The capability whose `calls_per_grant` the session's grant has used up.
+        spent: Option<CapabilityName>,
+    },
+    /// An operation card that is whole.
+    Operation {
+        intent: Intent,
+        approval_ttl: Duration,
+    },
+    /// An operation card that is not.
+    Outline(Outline),
+    Credential {
+        preset: PresetName,
+    },
+    Settle {
+        capability: CapabilityId,
+        cause: String,
+        /// Of a whole card, until the front restarts. No executor vouches for it.
+        trace: Option<Trace>,
+    },
+}
+
+/// What any process may know of an intent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outline {
+    pub capability: CapabilityId,
+    pub effect: Effect,
+    /// [`crate::rules::Cleared::open_lines`].
+    pub lines: Vec<String>,
+    /// It tests no guess while the intent's `instance` and `version` stay closed.
+    pub hash: Digest,
+    /// The length of the payload.
+    pub bytes: usize,
+}
+
+/// What the front remembers of an unanswered write, and the journal must not hold.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trace {
+    /// The intent's.
+    pub lines: Vec<String>,
+    /// As the agent was told, so it may hold the server's words.
+    pub cause: String,
+    pub read_back: Option<Bytes>,
 }
 
 impl Card {

@@ -20,6 +20,7 @@ mod record;
 pub mod rooted;
 pub mod ssh;
 mod values;
+mod within;
 
 pub use cleared::{Clearance, Cleared, Plan};
 pub use file::RulesError;

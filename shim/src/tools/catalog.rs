@@ -8,7 +8,7 @@ use protocol::rules::paths::PathRule;
 use protocol::rules::{Capability, Effect, Scope};
 use serde::Serialize;
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, num::NonZeroU32};
 
 /// Clients cut a longer answer, or save it to a file.
 const ROOM: usize = 30 * KIB;
@@ -29,9 +29,11 @@ sparse! {
         granted: bool,
         approval: &'a str,
         rate: String,
+        calls_per_grant: NonZeroU32,
         origin: &'a str,
         allow: Vec<String>,
         deny: Vec<String>,
+        ask_if: Vec<String>,
         headers: Vec<&'a str>,
         graphql: &'a str,
         repositories: Vec<&'a str>,
@@ -92,11 +94,13 @@ impl<'a> Entry<'a> {
     fn with_rules(mut self, capability: &'a Capability) -> Self {
         self.rate =
             (capability.rate.as_ref()).map(|rate| format!("{}/{:?}", rate.count, rate.period.0));
+        self.calls_per_grant = capability.calls_per_grant;
         match &capability.scope {
             Scope::Http(http) => {
                 self.origin = Some(http.endpoint.origin.as_str());
                 self.allow = any(http.allow.iter().map(PathRule::to_string));
                 self.deny = any(http.deny.iter().map(PathRule::to_string));
+                self.ask_if = any(http.ask_if.iter().map(ToString::to_string));
                 self.headers = any(http.request_headers.iter().map(|name| name.as_str()));
                 self.graphql = http.graphql.map(|_| "query");
             }

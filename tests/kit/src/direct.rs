@@ -92,9 +92,18 @@ impl Signing {
         Ok(matches!(link.receive()?, owner::Answer::Edited(_)))
     }
 
+    /// A desk whose cards are whole.
+    pub fn desk(&self) -> Result<Desk> {
+        let mut desk = Desk::open(&self.owner)?;
+        match desk.ask(&Decision::Reveal.signed(desk.1, &self.keys.signer))? {
+            desk::Answer::Done => Ok(desk),
+            _ => Err(WireError::OutOfTurn),
+        }
+    }
+
     /// Approves every grant and operation that waits.
     pub fn approve_all(&self) -> Result<()> {
-        let mut desk = Desk::open(&self.owner)?;
+        let mut desk = self.desk()?;
         let desk::Answer::Cards(cards) = desk.ask(&desk::Ask::Cards)? else {
             return Err(WireError::OutOfTurn);
         };
@@ -102,7 +111,7 @@ impl Signing {
             let Some(card) = desk.card(id)? else { continue };
             let signer = &self.keys.signer;
             desk.ask(&match &card.subject {
-                Subject::Operation { intent, approval_ttl, .. } => desk::Ask::Approve(
+                Subject::Operation { intent, approval_ttl } => desk::Ask::Approve(
                     id,
                     Approval::sign(intent, Moment::now() + *approval_ttl, signer),
                 ),

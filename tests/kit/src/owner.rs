@@ -110,9 +110,22 @@ impl Owner {
         found.unwrap_or_else(|| panic!("no {role} in {status}"))["pid"].as_u64().unwrap() as u32
     }
 
+    /// The cards as any process sees them.
     #[track_caller]
     pub fn pending(&self) -> Vec<Value> {
         serde_json::from_value(self.cli(&["pending", "--json"]).ok().json()).unwrap()
+    }
+
+    /// [`Self::pending`] with the passphrase: bodies, queries, diffs and a run's arguments too.
+    #[track_caller]
+    pub fn whole(&self) -> Vec<Value> {
+        serde_json::from_value(self.signed(&["pending", "--whole", "--json"]).ok().json()).unwrap()
+    }
+
+    /// One card from [`Self::pending`], as `pending --whole` prints it for a person.
+    #[track_caller]
+    pub fn whole_text(&self, card: &Value) -> String {
+        self.signed(&["pending", "--whole", card["id"].as_str().unwrap()]).ok().stdout
     }
 
     #[track_caller]
