@@ -7,6 +7,7 @@ use protocol::messages::owner::Supply;
 use protocol::rules::ssh::{Ssh, SshAuth, has_expired};
 use protocol::secret::Secret;
 use protocol::text::Inert;
+use russh::keys::signature::Signer;
 use russh::keys::ssh_key::LineEnding;
 use russh::keys::{Algorithm, Certificate, Error, PrivateKey, PublicKey, decode_secret_key};
 use std::path::{Path, PathBuf};
@@ -44,6 +45,11 @@ enum Flaw {
         "is a DSA key, which OpenSSH no longer logs in with; make another with `ssh-keygen -t ed25519`"
     )]
     Dsa,
+    #[error(
+        "is an RSA key of under 1024 bits, or of more than two primes; make another with \
+         `ssh-keygen -t ed25519`"
+    )]
+    OddRsa,
     #[error("did not open, and there is no ssh-keygen to try it with; install OpenSSH's client")]
     NoKeygen,
     #[error("could not be handed to ssh-keygen: {0}; check the folder that TMPDIR names")]
@@ -132,8 +138,7 @@ impl KeyFile {
                 Some(typed.reveal())
             }
         };
-        let key = self.decode(passphrase).and_then(|key| usable(key.algorithm()).map(|()| key));
-        key.map_err(|flaw| flaw.of(&self.path))
+        self.decode(passphrase).and_then(able_to_log_in).map_err(|flaw| flaw.of(&self.path))
     }
 
     fn is_encrypted(&self) -> bool {
@@ -190,23 +195,35 @@ fn tidy(bytes: &[u8]) -> Result<Zeroizing<String>, Flaw> {
         line.starts_with(PUTTY)
             || (line.starts_with("-----BEGIN ") && line.trim_end().ends_with(" PRIVATE KEY-----"))
     };
-    match lines.clone().filter(opens).count() {
-        0 if text.contains(" AAAA") || text.contains("PUBLIC KEY") => return Err(Flaw::Public),
-        0 => return Err(Flaw::NoKey),
-        1 => {}
+    let padding = match Vec::from_iter(lines.clone().filter(opens))[..] {
+        [] if text.contains(" AAAA") || text.contains("PUBLIC KEY") => return Err(Flaw::Public),
+        [] => return Err(Flaw::NoKey),
+        [first] => &first[first.trim_end().len()..],
         _ => return Err(Flaw::Several),
-    }
+    };
     // With room for all, so that it leaves no copy behind by growing.
     let mut tidy = Zeroizing::new(String::with_capacity(2 * text.len() + 2));
     for line in lines.skip_while(|line| !opens(line)) {
-        // PuTTY's checksum covers the comment as it is, and PEM's headers end with a blank line.
-        tidy.push_str(if line.starts_with("Comment: ") { line } else { line.trim_end() });
+        tidy.push_str(match line.starts_with("Comment: ") {
+            // PuTTY's checksum covers the comment's own spaces.
+            true => line.strip_suffix(padding).unwrap_or(line),
+            false => line.trim_end(),
+        });
+        // PEM's headers end with a blank line.
         tidy.push_str(if line.starts_with("DEK-Info:") { "\n\n" } else { "\n" });
         if line.starts_with("-----END ") || line.starts_with("Private-MAC:") {
             break;
         }
     }
     Ok(tidy)
+}
+
+fn able_to_log_in(key: PrivateKey) -> Result<PrivateKey, Flaw> {
+    usable(key.algorithm())?;
+    match key.key_data().rsa() {
+        Some(rsa) if rsa.key_size() < 1024 || rsa.try_sign(&[]).is_err() => Err(Flaw::OddRsa),
+        _ => Ok(key),
+    }
 }
 
 fn usable(algorithm: Algorithm) -> Result<(), Flaw> {

@@ -18,9 +18,7 @@ pub fn settle(draft: &mut Draft, old: Option<&Credential>) -> Outcome {
     let pinned = old.and_then(super::of).filter(same_host).map_or(Ok(Vec::new()), written)?;
     let mut pins = written(ssh)?;
     if !pins.iter().any(Pin::vouches) {
-        let trusted = ask(ssh, pinned, &pins)?;
-        pins.retain(|revoked| !trusted.contains(revoked));
-        pins.splice(..0, trusted);
+        pins = [ask(ssh, pinned, &pins)?, pins].concat();
     }
     let lines = Vec::from_iter(pins.iter().map(Pin::line));
     if lines != ssh.host_keys {
@@ -43,7 +41,9 @@ fn written(ssh: &Ssh) -> Outcome<Vec<Pin>> {
 }
 
 /// Keeps what is pinned, unless the host shows another key and the owner accepts it.
-fn ask(ssh: &Ssh, pinned: Vec<Pin>, revoked: &[Pin]) -> Outcome<Vec<Pin>> {
+fn ask(ssh: &Ssh, mut pinned: Vec<Pin>, revoked: &[Pin]) -> Outcome<Vec<Pin>> {
+    let is_revoked = |pin: &Pin| revoked.iter().any(|revoked| revoked.key == pin.key);
+    pinned.retain(|pin| !is_revoked(pin));
     if pinned.iter().any(|pin| pin.kind == PinKind::Authority) {
         return Ok(pinned);
     }
@@ -59,7 +59,7 @@ fn ask(ssh: &Ssh, pinned: Vec<Pin>, revoked: &[Pin]) -> Outcome<Vec<Pin>> {
         Some(_) => Err(missing("only its jump host can reach it")),
         None => Ok(scan(ssh)?),
     };
-    if !pinned.is_empty() {
+    if pinned.iter().any(Pin::vouches) {
         let shown = shown.as_deref().unwrap_or_default();
         if shown.is_empty() || shown.iter().any(|key| pinned.contains(key)) {
             return Ok(pinned);
@@ -67,12 +67,12 @@ fn ask(ssh: &Ssh, pinned: Vec<Pin>, revoked: &[Pin]) -> Outcome<Vec<Pin>> {
     }
     let key = shown?.into_iter().min_by_key(|pin| (!pin.key.is_ed25519(), pin.key.is_rsa()));
     let key = key.ok_or_else(|| missing(&format!("no SSH server answers on port {port}")))?;
-    if revoked.iter().any(|pin| pin.key == key.key) {
+    if is_revoked(&key) {
         return Err(Failure::new(format!(
             "{host} shows {key}, which is revoked; give it a new key"
         )));
     }
-    for old in &pinned {
+    for old in pinned.iter().filter(|pin| pin.vouches()) {
         say(format!("THE HOST KEY HAS CHANGED. Pinned until now:\n  {old}"))?;
     }
     say(format!("{host} port {port} shows this host key:\n  {key}"))?;

@@ -27,7 +27,7 @@ pub struct Hop {
 /// Why a host could not be asked.
 #[derive(Debug, thiserror::Error)]
 pub enum Silence {
-    #[error("it did not answer")]
+    #[error("no SSH connection to it could be made")]
     Unreachable,
     #[error("its jump host could not be used")]
     Jump,

@@ -89,7 +89,7 @@ fn when_the_host_cannot_be_asked_the_owner_is_or_the_option_is_named() {
         &[],
     );
     broker.file("known_hosts", format!("[127.0.0.1]:{port} {}\n", server.host_key));
-    assert!(refused(&broker, "web", "did not answer").stderr.contains("--secret-file"));
+    assert!(refused(&broker, "web", "no SSH connection").stderr.contains("--secret-file"));
     let arguments = "import ssh web -F config --rules rules.toml --passphrase-file passphrase";
     let terminal = kit::Terminal::start(broker.command().args(arguments.split(' ')));
     terminal.wait_for("Number of the key");

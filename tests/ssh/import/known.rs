@@ -51,7 +51,7 @@ fn a_key_in_revoked_host_keys_is_not_pinned() {
     let (server, broker) = (Sshd::start(""), Broker::start());
     let list = format!("{}/list", server.dir().display());
     configure(&broker, &block("web", &server, &format!("RevokedHostKeys {list}")), &[&server]);
-    for (key, is_revoked) in [(host_key_file(&server), true), (server.key_file.clone(), false)] {
+    for (key, is_revoked) in [(server.key_file.clone(), false), (host_key_file(&server), true)] {
         let check = || match is_revoked {
             true => drop(refused(&broker, "web", "no host key is known")),
             false => drop(works(&broker, "web", &[])),

@@ -26,7 +26,7 @@ fn all_log_in(broker: &Broker, scripts: &[String]) {
     let mut failed = Vec::new();
     for script in scripts {
         // As Windows saves what was copied from a web page.
-        let text = format!("\u{feff}\n{}\n", shell(broker, script)).replace('\n', "\r\n\r\n");
+        let text = format!("\u{feff}\n{}\n", shell(broker, script)).replace('\n', " \r\n\r\n");
         let added = add_key(broker, &server, &text, WORDS);
         if added.code != 0 {
             failed.push(format!("{script}: {}", added.stderr));
@@ -108,7 +108,7 @@ fn a_key_from_puttygen_logs_in_in_its_own_form_and_in_openssh_s() {
 }
 
 #[test]
-fn a_wrong_passphrase_and_a_dsa_key_are_named_in_every_form() {
+fn a_wrong_passphrase_and_an_unusable_key_are_named_in_every_form() {
     let (server, broker) = (Sshd::start(""), Broker::start());
     shell(&broker, "openssl genrsa -traditional -out rsa 1024");
     shell(&broker, "openssl dsaparam -genkey -noout -out dsa 1024");
@@ -126,6 +126,8 @@ fn a_wrong_passphrase_and_a_dsa_key_are_named_in_every_form() {
         ("openssl pkey -in dsa -traditional -des3 -passout file:words", "other", dsa),
         ("openssl pkey -in dsa -traditional -out old; puttygen old -o key; cat key", "", dsa),
         ("puttygen old -O private-openssh-new -o key; cat key", "", dsa),
+        ("openssl genrsa 768", "", "under 1024 bits"),
+        ("openssl genrsa -primes 3 1024", "", "more than two primes"),
         ("openssl ecparam -name secp256k1 -genkey", "", "is not an Ed25519, ECDSA or RSA key"),
     ] {
         let cause = cause.replace("; ", "\nhint");
