@@ -47,14 +47,14 @@ fn one_grant_serves_curl_and_call_from_new_shells_and_no_secret_is_in_reach() {
         Response::text(request.header("authorization").unwrap()).header("set-cookie", "a=b")
     });
     let (broker, shell) = inside(&server.credential("api"));
-    let output = shell.sh(&format!("{CURL} -i -H 'X-Other: 1' -b c=d $POSTERN_URL/api/a $POSTERN_URL/api/b -w '%{{num_connects}}'")).ok();
+    let output = shell.sh(&format!("{CURL} -i -H 'X-Stainless-Lang: a' $POSTERN_URL/api/a $POSTERN_URL/api/b -w '%{{num_connects}}'")).ok();
     assert!(
         output.stdout.ends_with(&format!("Bearer {MARKER}0")) && !output.stdout.contains("cookie"),
         "{output:?}"
     );
     let seen = server.wait_for("GET");
     assert_eq!(seen.header("authorization"), Some(&*format!("Bearer {CANARY}")));
-    assert_eq!((seen.header("x-other"), seen.header("cookie")), (None, None));
+    assert_eq!(seen.header("x-stainless-lang"), None);
 
     let called = shell
         .sh(r#"$POSTERN call http_request '{"capability": "api.read", "path": "/", "wait_s": 0}'"#);
@@ -285,7 +285,7 @@ fn the_command_does_not_start_without_its_broker_or_its_grant() {
     broker.cli(&["run", "--with", "nobody", "--", "touch", "ran"]).fails(1, "nobody");
     let mut denied = Process::spawn(broker.command().args(run));
     let card = broker.wait_for_card("grant");
-    assert_eq!(card["claimed"]["command"], "touch ran");
+    assert_eq!(card["claimed"]["command"], "touch");
     broker.deny(&card);
     assert_eq!(denied.wait(), 1);
     broker.cli(&["lock"]).ok();
@@ -341,7 +341,7 @@ fn a_write_waits_for_its_card_and_one_whose_client_has_left_is_withdrawn() {
 
     let (output, cards) = shell.attended(&post);
     assert!(output.stdout.starts_with("HTTP/1.1 200") && cards.len() == 1, "{output:?}");
-    assert_eq!(server.wait_for("POST").text(), "abc");
+    assert_eq!(server.wait_for("POST").header("content-encoding"), Some("gzip"));
 }
 
 #[test]

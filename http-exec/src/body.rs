@@ -1,27 +1,43 @@
 //! An answer's body with its compression undone, not yet scrubbed.
 
-use crate::{Timer, failure};
+use crate::ranges::{Guard, Part};
+use crate::{Timer, failure, unframed::Unframed};
 use async_compression::tokio::bufread::{BrotliDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder};
 use async_compression::zstd::DParameter;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
-use http::header::{CONTENT_ENCODING, TRANSFER_ENCODING};
+use http::header::{CONTENT_ENCODING, HeaderMap, HeaderValue, TRANSFER_ENCODING};
+use protocol::coding::{Coding, ZSTD_WINDOW_LOG};
+use protocol::outcome::{Delivery, KEPT_LIMIT};
 use protocol::refusal::{Code, Refusal};
-use protocol::{KIB, scrub::Secrets};
+use protocol::{KIB, lock, scrub::Secrets};
+use std::collections::VecDeque;
 use std::io;
+use std::sync::{Arc, Mutex};
 use tokio::io::AsyncRead;
 use tokio_util::io::{ReaderStream, StreamReader};
-
-/// Each layer has a window in memory, and multiplies a bomb.
-const LAYERS: usize = 2;
 
 type Chunks = BoxStream<'static, io::Result<Bytes>>;
 
 pub struct Body<'a> {
     chunks: Chunks,
+    /// Pieces that were read, and are to be read again.
+    unread: VecDeque<Bytes>,
+    ended: bool,
+    coded: bool,
+    /// For a stream: the coded bytes that the decoder has taken, and nobody else yet.
+    raw: Option<Arc<Mutex<Raw>>>,
+    unframed: Option<Unframed>,
+    guard: Option<Guard>,
     secrets: &'a Secrets,
     /// Why it ended early.
     pub cut: Option<Refusal>,
+}
+
+#[derive(Default)]
+struct Raw {
+    chunks: Vec<Bytes>,
+    length: usize,
 }
 
 impl<'a> Body<'a> {
@@ -30,49 +46,99 @@ impl<'a> Body<'a> {
         secrets: &'a Secrets,
         timer: &mut Timer,
     ) -> Self {
-        // hyper undoes `chunked`, and leaves any other transfer coding in place.
-        let named =
-            [CONTENT_ENCODING, TRANSFER_ENCODING].map(|name| response.headers().get_all(name));
-        let mut codings = Vec::from_iter(
-            (named.iter().flatten().flat_map(|list| list.as_bytes().split(|byte| *byte == b',')))
-                .map(|coding| coding.trim_ascii().to_ascii_lowercase())
-                .filter(|coding| !matches!(&coding[..], b"" | b"identity")),
-        );
-        if response.headers().contains_key(TRANSFER_ENCODING) {
-            codings.pop_if(|last| last == b"chunked");
+        let codings = codings(response.headers());
+        let unframed = Unframed::of(&response);
+        let received = response.bytes_stream().map_err(io::Error::other);
+        let mut body = Self {
+            chunks: received.ready_chunks(32).flat_map(joined).boxed(),
+            unread: VecDeque::new(),
+            ended: false,
+            coded: false,
+            raw: None,
+            unframed,
+            guard: None,
+            secrets,
+            cut: None,
+        };
+        let plain = matches!(&codings, Some([transfer, content]) if transfer.is_empty() && content.is_empty());
+        if plain || Box::pin(is_empty(&mut body.chunks, timer)).await {
+            return body;
         }
-        let mut chunks = response
-            .bytes_stream()
-            .map_err(io::Error::other)
-            .ready_chunks(32)
-            .flat_map(joined)
-            .boxed();
-        if !codings.is_empty() && Box::pin(is_empty(&mut chunks, timer)).await {
-            codings.clear();
+        let Some([transfer, content]) = codings else {
+            body.cut = Some(Code::BadResponse.because(
+                "The body is withheld: its content-encoding is not gzip, deflate, br or zstd, so \
+                 it cannot be checked for the secret. Tell the owner.",
+            ));
+            return body;
+        };
+        body.coded = !content.is_empty();
+        let mut chunks = transfer.into_iter().fold(body.chunks, decoded);
+        if body.coded && timer.delivery() == Delivery::Streamed {
+            chunks = tapped(chunks, body.raw.insert(Arc::default()));
         }
-        let chunks = (codings.len() <= LAYERS).then_some(chunks);
-        match chunks.and_then(|chunks| {
-            codings.iter().rev().try_fold(chunks, |inner, coding| decoded(coding, inner))
-        }) {
-            Some(chunks) => Self { chunks, secrets, cut: None },
-            None => {
-                let cut = Code::BadResponse.because(
-                    "The body is withheld: its content-encoding is not gzip, deflate, br or zstd, so \
-                     it cannot be checked for the secret. Tell the owner.",
-                );
-                Self { chunks: stream::empty().boxed(), secrets, cut: Some(cut) }
-            }
+        body.chunks = content.into_iter().fold(chunks, decoded);
+        body
+    }
+
+    /// For the answer to a range that the caller chose.
+    pub fn guard(&mut self, part: Option<Part>) {
+        match part {
+            Some(Part::Between(edges)) => self.guard = Some(Guard::new(self.secrets, edges)),
+            Some(Part::Unchecked(why)) => self.cut = Some(why),
+            None => {}
         }
     }
 
-    /// Absent at the end, proper or not.
+    pub fn is_coded(&self) -> bool {
+        self.coded
+    }
+
+    /// The coded bytes behind the pieces since the last call. Absent if they are the pieces.
+    pub fn take_raw(&mut self) -> Option<Vec<Bytes>> {
+        Some(std::mem::take(&mut *lock(self.raw.as_ref()?)).chunks)
+    }
+
+    /// For a reader that will not pass them on.
+    pub fn forget_raw(&mut self) {
+        self.raw = None;
+    }
+
+    /// Starts again from pieces that were read, and the coded bytes behind them.
+    pub fn unread(&mut self, pieces: Vec<Bytes>, raw: Vec<Bytes>) {
+        self.unread = pieces.into();
+        if let Some(taken) = &self.raw {
+            lock(taken).chunks.splice(..0, raw);
+        }
+    }
+
+    /// Absent at the end, proper or not. Safe to cancel.
     pub async fn next(&mut self, timer: &mut Timer) -> Option<Bytes> {
-        self.cut = Some(match timer.within(self.chunks.try_next()).await {
-            Ok(Ok(chunk)) => return chunk,
-            Ok(Err(error)) => self.explain(&error),
-            Err(refusal) => refusal,
-        });
-        None
+        if let Some(piece) = self.unread.pop_front() {
+            return Some(piece);
+        }
+        if self.ended || self.cut.is_some() {
+            return None;
+        }
+        let read = match timer.within(self.chunks.try_next()).await {
+            Ok(Ok(piece)) => Ok(piece),
+            Ok(Err(error)) if self.unframed.as_ref().is_some_and(|body| body.ends_with(&error)) => {
+                Ok(None)
+            }
+            Ok(Err(error)) => Err(explain(&error)),
+            Err(refusal) => Err(refusal),
+        };
+        self.ended = !matches!(read, Ok(Some(_)));
+        if let (Some(unframed), Ok(Some(piece))) = (&mut self.unframed, &read) {
+            unframed.follow(piece);
+        }
+        let read = match &mut self.guard {
+            Some(guard) => read.and_then(|piece| guard.pass(piece).map(Some)),
+            None => read,
+        };
+        read.unwrap_or_else(|cut| {
+            self.cut = Some(cut);
+            None
+        })
     }
 
     /// All of it, or the first `limit` bytes.
@@ -88,18 +154,48 @@ impl<'a> Body<'a> {
         }
         all.into()
     }
+}
 
-    fn explain(&self, error: &io::Error) -> Refusal {
-        let cause = failure::cause(error, self.secrets);
-        match failure::find::<reqwest::Error>(error) {
-            Some(_) => Code::ConnectionLost.because(format!(
-                "The connection ended in the middle of the body: {cause}. A read can be made again."
-            )),
-            None => Code::BadResponse.because(format!(
-                "The body is not compressed as its content-encoding says: {cause}. Tell the owner."
-            )),
-        }
+fn explain(error: &io::Error) -> Refusal {
+    match failure::find::<reqwest::Error>(error) {
+        Some(_) => Code::ConnectionLost.because(format!(
+            "The connection ended in the middle of the body: {}. A read can be made again.",
+            failure::cause(error)
+        )),
+        None if error.kind() == io::ErrorKind::FileTooLarge => past(KEPT_LIMIT),
+        None => Code::BadResponse
+            .because("The body is not compressed as its content-encoding says. Tell the owner."),
     }
+}
+
+/// The transfer's codings and the content's, each outermost first. Absent if we cannot read them.
+fn codings(headers: &HeaderMap) -> Option<[Vec<Coding>; 2]> {
+    let values = |name| headers.get_all(name).iter().map(HeaderValue::as_bytes);
+    // hyper undoes `chunked`, and leaves any other transfer coding in place.
+    let mut transfer =
+        Vec::from_iter(values(TRANSFER_ENCODING).flat_map(|list| list.split(|byte| *byte == b',')));
+    transfer.pop_if(|last| last.trim_ascii().eq_ignore_ascii_case(b"chunked"));
+    let mut content = Coding::layers(values(CONTENT_ENCODING).chain(transfer.iter().copied()))?;
+    let transfer = content.drain(..Coding::layers(transfer)?.len()).collect();
+    Some([transfer, content])
+}
+
+/// Keeps a copy of each chunk for as long as someone holds `raw`.
+fn tapped(chunks: Chunks, raw: &Arc<Mutex<Raw>>) -> Chunks {
+    let raw = Arc::downgrade(raw);
+    let keep = move |chunk: io::Result<Bytes>| {
+        let chunk = chunk?;
+        if let Some(raw) = raw.upgrade() {
+            let mut raw = lock(&raw);
+            raw.length += chunk.len();
+            raw.chunks.push(chunk.clone());
+            if raw.length > KEPT_LIMIT {
+                return Err(io::ErrorKind::FileTooLarge.into());
+            }
+        }
+        Ok(chunk)
+    };
+    chunks.map(keep).boxed()
 }
 
 /// No bytes are an empty body, whatever coding is named. Any failure is left for the reader to meet.
@@ -136,24 +232,23 @@ fn joined(mut ready: Vec<io::Result<Bytes>>) -> impl Stream<Item = io::Result<By
     stream::iter(ready)
 }
 
-fn decoded(coding: &[u8], chunks: Chunks) -> Option<Chunks> {
+fn decoded(chunks: Chunks, coding: Coding) -> Chunks {
     let input = StreamReader::new(chunks);
-    Some(match coding {
-        b"gzip" | b"x-gzip" => {
+    match coding {
+        Coding::Gzip => {
             let mut decoder = GzipDecoder::new(input);
             decoder.multiple_members(true);
             pieces(decoder)
         }
-        b"deflate" => pieces(ZlibDecoder::new(input)),
-        b"br" => pieces(BrotliDecoder::new(input)),
-        b"zstd" => {
-            // The 8 MiB of RFC 9659.
-            let mut decoder = ZstdDecoder::with_params(input, &[DParameter::window_log_max(23)]);
+        Coding::Deflate => pieces(ZlibDecoder::new(input)),
+        Coding::Brotli => pieces(BrotliDecoder::new(input)),
+        Coding::Zstd => {
+            let mut decoder =
+                ZstdDecoder::with_params(input, &[DParameter::window_log_max(ZSTD_WINDOW_LOG)]);
             decoder.multiple_members(true);
             pieces(decoder)
         }
-        _ => return None,
-    })
+    }
 }
 
 /// A bomb unfolds a piece at a time, and other operations run in between.

@@ -1,6 +1,7 @@
 //! The HTTP client. Its trust, its proxy and its addresses come from the sealed rules and the
 //! supervisor, and never from files or the environment.
 
+use crate::pins::Pins;
 use protocol::executor::Links;
 use protocol::lock;
 use protocol::refusal::{Code, Refusal};
@@ -8,11 +9,13 @@ use protocol::rules::{Credential, Service};
 use protocol::secret::Secret;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{ClientConfig, RootCertStore, client::WebPkiServerVerifier, crypto::CryptoProvider};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::{error::Error, net::SocketAddr, time::Duration};
 use tokio::sync::OnceCell;
+
+pub const MOST_HEADERS: usize = 1000;
 
 type Fault = Box<dyn Error + Send + Sync>;
 
@@ -48,29 +51,35 @@ impl Client {
         self.0.http2_only.store(true, Relaxed);
     }
 
-    /// After a wait that timed out or was given up, later calls get new connections: HTTP/2 would go
-    /// on sharing a dead one.
+    /// After a wait that timed out or was given up, later calls get new connections. What froze one
+    /// has often frozen the idle ones too, and HTTP/2 would go on sharing it.
     pub fn distrust(&self) {
-        *lock(&self.0.built[Lane::Shared as usize]) = Arc::default();
+        self.0.built.iter().for_each(|built| *lock(built) = Arc::default());
     }
 
     pub async fn get(&self, lane: Lane) -> Result<reqwest::Client, Refusal> {
         let lane = if self.0.http2_only.load(Relaxed) { Lane::Shared } else { lane };
         let built = lock(&self.0.built[lane as usize]).clone();
-        built.get_or_try_init(|| Box::pin(self.build(lane))).await.cloned().map_err(|fault| {
-            Code::TlsError.because(format!(
-                "TLS could not be set up: {fault}. The owner can check the credential's `ca_file`."
-            ))
+        built.get_or_try_init(|| Box::pin(self.build(lane))).await.cloned().map_err(|_| {
+            Code::TlsError.because(
+                "No trusted certificates could be loaded, so nothing was sent. The owner can install \
+                 the system's CA certificates, or check the credential's `ca_file`.",
+            )
         })
     }
 
     async fn build(&self, lane: Lane) -> Result<reqwest::Client, Fault> {
         let Service::Http(http) = &self.0.credential.service else { return Err("not HTTP".into()) };
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let mut tls = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(self.roots(http.ca.as_deref()).await?)
-            .with_no_client_auth();
+        let tls = ClientConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()?;
+        let tls = match &http.ca {
+            Some(pem) => {
+                tls.dangerous().with_custom_certificate_verifier(Arc::new(pins(pem, provider)?))
+            }
+            None => tls.with_root_certificates(self.system_roots().await?),
+        };
+        let mut tls = tls.with_no_client_auth();
         tls.alpn_protocols.extend((lane == Lane::Shared).then(|| b"h2".into()));
         tls.alpn_protocols.push(b"http/1.1".into());
         let mut builder = reqwest::Client::builder()
@@ -81,9 +90,12 @@ impl Client {
             .retry(reqwest::retry::never())
             .connect_timeout(Duration::from_secs(30))
             .user_agent(format!("postern/{}", protocol::VERSION))
+            .http1_max_headers(MOST_HEADERS)
+            .http1_allow_obsolete_multiline_headers_in_responses(true)
+            .http1_allow_spaces_after_header_name_in_responses(true)
             // Each stream has a window of its own. Stalled ones must not use up the connection's.
             .http2_initial_connection_window_size(1 << 30)
-            .http2_max_header_list_size(64 << 10);
+            .http2_max_header_list_size(256 << 10);
         // reqwest's 30 s would end an upload to a busy server, whatever the capability's `timeout`.
         #[cfg(target_os = "linux")]
         {
@@ -102,18 +114,24 @@ impl Client {
         Ok(builder.build()?)
     }
 
-    async fn roots(&self, sealed: Option<&str>) -> Result<RootCertStore, Fault> {
+    async fn system_roots(&self) -> Result<RootCertStore, Fault> {
         let mut roots = RootCertStore::empty();
-        if let Some(pem) = sealed {
-            for certificate in CertificateDer::pem_slice_iter(pem.as_bytes()) {
-                roots.add(certificate?)?;
-            }
-        } else if self.0.credential.destinations().iter().any(|to| !to.loopback_only) {
+        if self.0.credential.destinations().iter().any(|to| !to.loopback_only) {
             let system = self.0.links.roots().await?;
             roots.add_parsable_certificates(system.iter().map(|der| CertificateDer::from(&**der)));
         }
         Ok(roots)
     }
+}
+
+fn pins(pem: &str, provider: Arc<CryptoProvider>) -> Result<Pins, Fault> {
+    let sealed = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>()?;
+    let mut roots = RootCertStore::empty();
+    for certificate in &sealed {
+        roots.add(certificate.clone())?;
+    }
+    let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build()?;
+    Ok(Pins { usual, sealed })
 }
 
 impl Resolve for Client {

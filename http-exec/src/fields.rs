@@ -36,10 +36,16 @@ impl<'de> DeserializeSeed<'de> for Projection<'_> {
     type Value = bool;
 
     fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<bool, D::Error> {
-        if !self.selection.whole {
+        if !self.selection.whole && !self.selection.scalar {
             return from.deserialize_any(self);
         }
-        self.out.extend_from_slice(<&RawValue>::deserialize(from)?.get().as_bytes());
+        let value = <&RawValue>::deserialize(from)?.get();
+        if !self.selection.whole && value.starts_with(['{', '[']) {
+            return serde_json::Deserializer::from_str(value)
+                .deserialize_any(self)
+                .map_err(Error::custom);
+        }
+        self.out.extend_from_slice(value.as_bytes());
         Ok(true)
     }
 }

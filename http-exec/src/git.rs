@@ -1,7 +1,8 @@
 //! git's smart HTTP. Answers pass unaltered, because a changed pack is a broken one.
 
-use crate::answer::{self, Filter, Out};
+use crate::answer::{self, Filter};
 use crate::{Failure, Http, Message, Reply, Timer, body::Body};
+use crate::{failure, headers, out::Out};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{Method, StatusCode};
@@ -32,10 +33,16 @@ impl Http {
                      repository, or enter a new one with `postern rotate`.",
                 ))
             }
+            Ok(reply)
+                if matches!(plan.request.action, GitAction::Push { .. })
+                    && let Some(silence) = failure::of_gateway(reply.response.status()) =>
+            {
+                Ending::Unanswered(silence, Tail::default())
+            }
             Ok(reply) if reply.response.status().is_success() => pass(reply, timer, sink).await,
             Ok(reply) => {
                 let effect = cleared.capability().effect;
-                let filter = Filter { fields: &Fields::All, withhold: &[], headers: &[], revision: None, revision_key: &self.revision_key, effect };
+                let filter = Filter { fields: &Fields::All, withhold: &[], headers: &[], revision: None, revision_key: &self.revision_key, echoing: &self.echoing, effect };
                 answer::relay(reply, &filter, timer, sink).await
             }
         }
@@ -154,7 +161,7 @@ async fn attach_pack(
 async fn pass(reply: Reply, timer: &mut Timer, sink: &mut Sink) -> Ending {
     let Reply { response, secrets, .. } = reply;
     let mut tail = Tail::default();
-    let headers = answer::allowed(response.headers(), &[], &secrets, &mut tail.redactions);
+    let headers = headers::allowed(response.headers(), &[], &secrets, &mut tail);
     Out::head(sink, response.status().as_u16(), headers);
     let (mut body, mut scrubber) =
         (Body::open(response, &secrets, timer).await, secrets.scrubber());

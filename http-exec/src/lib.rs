@@ -10,24 +10,31 @@ mod client;
 mod failure;
 mod fields;
 mod git;
+mod headers;
 mod oauth;
+mod out;
+mod pins;
+mod ranges;
 mod redirects;
 mod revision;
 mod send;
 mod timer;
+mod unframed;
 mod withhold;
 
-use answer::{Filter, Preview};
+use answer::{Echoing, Filter};
 use auth::Authority;
 use aws_lc_rs::hmac;
 use client::Client;
 use failure::Failure;
+use http::StatusCode;
+use out::Preview;
 use profiles::Confined;
-use protocol::executor::{self, Backend, Sink};
+use protocol::executor::{self, Backend, Place, Sink};
 use protocol::messages::job::Snapshot;
-use protocol::outcome::{Delivery, Ending, Revision};
+use protocol::outcome::{Delivery, Ending, Revision, Tail};
 use protocol::refusal::{Code, Refusal};
-use protocol::request::{HttpRequest, Method, Request};
+use protocol::request::Method;
 use protocol::rules::http::{HttpPlan, RevisionSource};
 use protocol::rules::{Cleared, Effect, Plan};
 use protocol::wire::WireError;
@@ -50,6 +57,7 @@ pub async fn serve(_: Confined, control: UnixStream) -> Result<(), WireError> {
         let proxy_login = auth::proxy_login(&credential, &loan.further);
         Http {
             revision_key: hmac::Key::new(hmac::HMAC_SHA256, &loan.revision_key.0),
+            echoing: Echoing::default(),
             authority: Authority::new(&credential, loan.lent, loan.further, links.clone()),
             client: Client::new(credential, proxy_login, links),
         }
@@ -61,6 +69,7 @@ struct Http {
     client: Client,
     authority: Authority,
     revision_key: hmac::Key,
+    echoing: Echoing,
 }
 
 impl Backend for Http {
@@ -69,10 +78,10 @@ impl Backend for Http {
         let Some(source) = revision::binding(plan.scope, plan.request.method) else {
             return Ok(Snapshot::default());
         };
-        let get = Request::Http(HttpRequest::new(Method::Get, plan.request.path()));
-        let Some(read) = revision::covering_read(write, plan, &get) else {
+        let Some((name, get)) = revision::get(write, plan, plan.request.path()) else {
             return revision::unreadable(source, plan.request.method);
         };
+        let read = write.credential().clear(name, &get)?;
         let mut timer = Timer::new(write.capability().timeout, Delivery::Kept, None);
         let (reply, mut filter) = self.read(&read, &mut timer).await.map_err(Failure::refusal)?;
         filter.revision = Some(source);
@@ -89,17 +98,18 @@ impl Backend for Http {
     ) -> Ending {
         let mut timer =
             Timer::new(cleared.capability().timeout, sink.delivery(), Some(sink.stop()));
-        let sent = match cleared.plan() {
-            Plan::Git(plan) => return Box::pin(self.git(cleared, plan, &mut timer, sink)).await,
-            Plan::Http(plan) if cleared.needs_approval() => {
-                Box::pin(self.send_approved(cleared, plan, approved, &mut timer)).await
-            }
-            _ => self.read(cleared, &mut timer).await,
+        let ending = match cleared.plan() {
+            Plan::Git(plan) => Box::pin(self.git(cleared, plan, &mut timer, sink)).await,
+            Plan::Http(plan) => self
+                .request(cleared, plan, approved, &mut timer, sink)
+                .await
+                .unwrap_or_else(Ending::from),
+            _ => Ending::NotSent(not_http()),
         };
-        match sent {
-            Ok((reply, filter)) => answer::relay(reply, &filter, &mut timer, sink).await,
-            Err(failure) => failure.into(),
+        if timer.has_expired() {
+            self.client.distrust();
         }
+        ending
     }
 
     async fn read_back(&self, write: &Cleared<'_>, sink: &mut Sink) -> Option<Ending> {
@@ -113,8 +123,12 @@ impl Backend for Http {
         if matches!(method, Method::Get | Method::Head | Method::Options) {
             return None;
         }
-        let get = Request::Http(HttpRequest::new(Method::Get, plan.request.path()));
-        let read = revision::covering_read(write, plan, &get)?;
+        let (name, get) = match std::mem::take(&mut sink.read_back_at) {
+            Place::Object => revision::get(write, plan, plan.request.path())?,
+            Place::Made(target) => revision::get(write, plan, &target)?,
+            Place::Nowhere => return None,
+        };
+        let read = write.credential().clear(name, &get).ok()?;
         let mut timer = Timer::new(read.capability().timeout, Delivery::Kept, Some(sink.stop()));
         let (reply, mut filter) = match self.read(&read, &mut timer).await {
             Ok(sent) => sent,
@@ -129,6 +143,47 @@ impl Backend for Http {
 }
 
 impl Http {
+    async fn request(
+        &self,
+        cleared: &Cleared<'_>,
+        plan: &HttpPlan<'_>,
+        approved: Option<&Revision>,
+        timer: &mut Timer,
+        sink: &mut Sink,
+    ) -> Result<Ending, Failure> {
+        let (mut reply, filter) = match cleared.needs_approval() {
+            true => Box::pin(self.send_approved(cleared, plan, approved, timer)).await?,
+            false => self.read(cleared, timer).await?,
+        };
+        let status = reply.response.status();
+        if status == StatusCode::PARTIAL_CONTENT {
+            reply.part = Box::pin(self.part(cleared, plan.request, &reply, &filter)).await;
+        }
+        if filter.effect == Effect::Read {
+            return Ok(answer::relay(reply, &filter, timer, sink).await);
+        }
+        let silence = failure::of_gateway(status);
+        // A POST without a revision may be to a collection, which is worth reading only in doubt.
+        if plan.request.method == Method::Post && approved.is_none() && silence.is_none() {
+            let named = (status.is_success() || status == StatusCode::SEE_OTHER)
+                .then(|| self.location(plan, &reply));
+            sink.read_back_at = match named.flatten() {
+                Some(made) if made.path() != plan.request.path() => {
+                    Place::Made(redirects::target(&made).into())
+                }
+                _ => Place::Nowhere,
+            };
+        }
+        // A stream's reader would take the gateway's status for a reason to try again.
+        if let (Some(silence), Delivery::Streamed) = (&silence, timer.delivery()) {
+            return Ok(Ending::Unanswered(silence.clone(), Tail::default()));
+        }
+        Ok(match (Box::pin(answer::relay(reply, &filter, timer, sink)).await, silence) {
+            (Ending::Answered(tail), Some(silence)) => Ending::Unanswered(silence, tail),
+            (ending, _) => ending,
+        })
+    }
+
     /// Sends exactly what the owner saw, once.
     async fn send_approved<'a>(
         &'a self,
@@ -152,7 +207,7 @@ impl Http {
         timer: &mut Timer,
     ) -> Result<(Reply, Filter<'a>), Failure> {
         let Plan::Http(plan) = cleared.plan() else {
-            return Err(Code::NotAllowed.because("This credential is for HTTP only.").into());
+            return Err(not_http().into());
         };
         let mut reply =
             self.send_read(|| Message::of(plan), &plan.scope.endpoint.auth, timer).await?;
@@ -181,7 +236,12 @@ impl Http {
             headers: &plan.scope.response_headers,
             revision,
             revision_key: &self.revision_key,
+            echoing: &self.echoing,
             effect,
         }
     }
+}
+
+fn not_http() -> Refusal {
+    Code::NotAllowed.because("This credential is for HTTP only.")
 }

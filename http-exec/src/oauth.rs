@@ -199,7 +199,7 @@ impl Minter {
         let failed = |refusal: Refusal| {
             refusal.code.because(format!("No OAuth token could be had. {refusal}"))
         };
-        let response = exchange(client, message, &secrets, &mut timer).await;
+        let response = exchange(client, message, &mut timer).await;
         let response = response.map_err(Failure::refusal).map_err(failed)?;
         let status = response.status();
         let mut body = Body::open(response, &secrets, &mut timer).await;

@@ -1,17 +1,17 @@
 //! Revisions: what must not change between the preparing of a write and its execution.
 
-use crate::{answer::Preview, withhold};
+use crate::{out::Preview, withhold};
 use aws_lc_rs::hmac::{Context, Key};
 use bytes::Bytes;
 use http::header::{HeaderMap, HeaderValue, IF_MATCH, IF_NONE_MATCH};
-use protocol::ids::Digest;
+use protocol::ids::{CapabilityName, Digest};
 use protocol::messages::job::Snapshot;
 use protocol::outcome::{Ending, Revision};
 use protocol::refusal::{Code, Refusal};
-use protocol::request::{Method, Request};
+use protocol::request::{HttpRequest, Method, Request};
 use protocol::rules::fields::Member;
 use protocol::rules::http::{HttpPlan, HttpScope, RevisionSource};
-use protocol::rules::{Cleared, Credential, Effect, Plan, Scope};
+use protocol::rules::{Cleared, Credential, Effect, Scope};
 use serde_json::value::RawValue;
 use std::collections::BTreeMap;
 
@@ -29,7 +29,7 @@ pub fn binding(scope: &HttpScope, method: Method) -> Option<&RevisionSource> {
     }
 }
 
-/// For a read that is the very GET that [`covering_read`] would make, the source of the first write
+/// For a read that is the very GET that [`get`] would make, the source of the first write
 /// capability that could change its object.
 pub fn of_read<'a>(credential: &'a Credential, read: &HttpPlan) -> Option<&'a RevisionSource> {
     let request = read.request;
@@ -53,18 +53,28 @@ pub fn of_read<'a>(credential: &'a Credential, read: &HttpPlan) -> Option<&'a Re
     sources.next().or(Some(&RevisionSource::None))
 }
 
-/// `get` as the first capability on the write's origin clears it that needs no approval.
-pub fn covering_read<'a>(
+/// The GET of `target` for this write, and the first capability on its origin that allows that without
+/// an approval. It has the write's headers that this capability names, since those may say whose
+/// object is meant, as `Stripe-Account` does.
+pub fn get<'a>(
     write: &Cleared<'a>,
     plan: &HttpPlan,
-    get: &'a Request,
-) -> Option<Cleared<'a>> {
+    target: &str,
+) -> Option<(&'a CapabilityName, Request)> {
     let credential = write.credential();
-    (credential.capabilities.iter().filter_map(|capability| credential.clear(&capability.name, get).ok()))
-        .find(|read| {
-            matches!(read.plan(), Plan::Http(read) if read.scope.endpoint.origin == plan.scope.endpoint.origin)
-                && !read.needs_approval()
-        })
+    for capability in &credential.capabilities {
+        let Scope::Http(scope) = &capability.scope else { continue };
+        let mut get = HttpRequest::new(Method::Get, target);
+        let shared = plan.request.headers.iter().filter(|(name, _)| scope.names_context(name));
+        get.headers.extend(shared.cloned());
+        let get = Request::Http(get);
+        let allowed =
+            credential.clear(&capability.name, &get).is_ok_and(|read| !read.needs_approval());
+        if allowed && scope.endpoint.origin == plan.scope.endpoint.origin {
+            return Some((&capability.name, get));
+        }
+    }
+    None
 }
 
 /// For a write whose path no read capability covers.
@@ -89,8 +99,10 @@ pub fn snapshot(plan: &HttpPlan, preview: Preview, ending: Ending) -> Result<Sna
         Ending::NotSent(refusal) | Ending::Unanswered(refusal, _) => return Err(refusal),
     };
     let (write, status) = (plan.request.method, preview.status);
-    if plan.scope.absent_status.contains(&status) && write != Method::Post {
-        return Ok(Snapshot { revision: Some(Revision::Absent), current: None });
+    if plan.scope.absent_status.contains(&status) {
+        // It may also be there and closed to us. Only a PUT can be made to depend on which.
+        let revision = (write == Method::Put).then_some(Revision::Absent);
+        return Ok(Snapshot { revision, current: None });
     }
     // A POST whose GET lacks the pointer's field adds to a collection.
     let collection = write == Method::Post && matches!(tail.revision, Some(Revision::Hash(_)));
@@ -171,8 +183,20 @@ impl<'a> Tracker<'a> {
     pub fn whole(&mut self, body: &Bytes) {
         match self.pointer.and_then(|pointer| field(body, pointer)) {
             Some(field) => self.found = Some(field),
-            None => self.update(&withhold::replace(body.clone(), self.ignored).0),
+            None if self.ignored.is_empty() => self.update(body),
+            None => self.update_unsigned(&withhold::replace(body.clone(), self.ignored).0),
         }
+    }
+
+    /// Without the `X-Amz-…=…` of links to S3, which are signed anew for each answer.
+    fn update_unsigned(&mut self, mut rest: &[u8]) {
+        while let Some(at) = memchr::memmem::find(rest, b"X-Amz-") {
+            self.update(&rest[..at]);
+            let in_parameter =
+                |byte: &&u8| byte.is_ascii_alphanumeric() || b"-_.~%=".contains(byte);
+            rest = &rest[at + rest[at..].iter().take_while(in_parameter).count()..];
+        }
+        self.update(rest);
     }
 
     pub fn finish(self, status: u16, complete: bool) -> Option<Revision> {

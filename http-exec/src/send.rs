@@ -1,17 +1,19 @@
 //! Sending one request, and knowing whether it left.
 
 use crate::client::Lane;
-use crate::{Client, Failure, Http, Timer};
+use crate::{Client, Failure, Http, Timer, ranges::Part, timer::lapsed};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream::BoxStream};
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
 use hyper::body::{Frame, SizeHint};
+use protocol::executor::Stop;
 use protocol::outcome::{CHUNK, Delivery};
 use protocol::refusal::{Code, Refusal};
 use protocol::rules::http::{Auth, HttpPlan};
 use protocol::{request, scrub::Secrets};
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -35,6 +37,7 @@ pub struct Reply {
     pub secrets: Secrets,
     /// It answers a HEAD.
     pub bodiless: bool,
+    pub part: Option<Part>,
     /// It refused a token that was minted earlier, and a new one may do.
     stale_token: bool,
 }
@@ -84,12 +87,12 @@ impl Http {
         timer: &mut Timer,
     ) -> Result<Reply, Failure> {
         let applied =
-            timer.within(self.authority.apply(auth, &mut message, &self.client)).await??;
+            timer.before_sending(self.authority.apply(auth, &mut message, &self.client)).await??;
         let bodiless = message.method == Method::HEAD;
-        let response = exchange(&self.client, message, &applied.secrets, timer).await?;
+        let response = exchange(&self.client, message, timer).await?;
         let refused = response.status() == StatusCode::UNAUTHORIZED;
         let stale_token = applied.token.is_some_and(|token| refused && token.retire());
-        Ok(Reply { response, secrets: applied.secrets, bodiless, stale_token })
+        Ok(Reply { response, secrets: applied.secrets, bodiless, part: None, stale_token })
     }
 
     /// Sends a read again if the server said that it did not serve it: it declined the stream or the
@@ -123,11 +126,10 @@ impl Http {
 pub async fn exchange(
     client: &Client,
     message: Message,
-    secrets: &Secrets,
     timer: &mut Timer,
 ) -> Result<reqwest::Response, Failure> {
     let Message { method, url, headers, body, rest, lane } = message;
-    let sender = timer.within(client.get(lane)).await??;
+    let sender = timer.before_sending(client.get(lane)).await??;
     let seen = Arc::new(Seen::default());
     let mut request = reqwest::Request::new(method, url);
     *request.headers_mut() = headers;
@@ -135,26 +137,43 @@ pub async fn exchange(
         Some(reqwest::Body::wrap(Watched { body, rest: rest.map(Into::into), seen: seen.clone() }));
     // Once this is dropped, hyper starts on no request that is still in its queue.
     let mut response = pin!(sender.execute(request));
-    loop {
-        let outcome = timer
-            .within(async {
-                tokio::select! {
-                    biased;
-                    response = &mut response => Some(response),
-                    () = seen.moved.notified() => None,
-                }
-            })
-            .await;
-        let started = seen.started.load(Relaxed);
-        return match outcome {
-            Ok(Some(response)) => response.map_err(|error| Failure::of(&error, started, secrets)),
-            // An upload that moves is not silence.
-            Ok(None) => continue,
-            Err(refusal) => {
-                client.distrust();
-                Err(Failure::after(started, refusal))
+    let (stop, started) = (timer.stop(), || seen.started.load(Relaxed));
+    // It takes a poll of ours to hand the request to a connection, so this is the last moment.
+    let mut authorized = poll_fn(|context| {
+        if !started() {
+            stop.as_ref().map_or(Ok(()), Stop::authority)?;
+        }
+        response.as_mut().poll(context).map(Ok::<_, Refusal>)
+    });
+    let waiting = Waiting(client);
+    let response = loop {
+        let step = timer.within(async {
+            tokio::select! {
+                biased;
+                response = &mut authorized => Some(response),
+                // An upload that moves is not silence.
+                () = seen.moved.notified() => None,
+                _ = lapsed(stop.as_ref()), if !started() => None,
             }
-        };
+        });
+        match step.await {
+            Ok(None) => {}
+            Ok(Some(Ok(response))) => break response,
+            Ok(Some(Err(refusal))) | Err(refusal) => {
+                return Err(Failure::after(started(), refusal));
+            }
+        }
+    };
+    std::mem::forget(waiting);
+    response.map_err(|error| Failure::of(&error, started()))
+}
+
+/// A wait for an answer. If it is given up, however that comes, the connection may be frozen.
+struct Waiting<'a>(&'a Client);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.distrust();
     }
 }
 

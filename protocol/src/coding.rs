@@ -5,7 +5,7 @@ use crate::refusal::{Code, Refusal};
 use crate::request::HttpRequest;
 use crate::text::quoted;
 use bytes::Bytes;
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
 
 /// Each layer has a window in memory, and multiplies a bomb.
 const LAYERS: usize = 2;
@@ -40,7 +40,10 @@ impl Coding {
     }
 
     /// Stops one byte past the limit.
-    fn undo(self, mut coded: &[u8]) -> io::Result<Vec<u8>> {
+    fn undo(self, coded: &[u8]) -> io::Result<Vec<u8>> {
+        // The last byte comes alone, so that a decoder that reads ahead takes it only if it needs it.
+        let (most, last) = coded.split_at(coded.len().saturating_sub(1));
+        let mut coded = most.chain(last);
         let decoder: Box<dyn Read> = match self {
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(&mut coded)),
             Self::Deflate => Box::new(flate2::bufread::ZlibDecoder::new(&mut coded)),
@@ -54,7 +57,7 @@ impl Coding {
         let mut plain = Vec::new();
         decoder.take(DECODED_LIMIT as u64 + 1).read_to_end(&mut plain)?;
         // Bytes behind the end would be sent, and be on no card.
-        if plain.len() <= DECODED_LIMIT && !coded.is_empty() {
+        if plain.len() <= DECODED_LIMIT && !coded.fill_buf()?.is_empty() {
             return Err(io::ErrorKind::InvalidData.into());
         }
         Ok(plain)

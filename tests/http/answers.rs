@@ -72,10 +72,10 @@ fn a_servers_own_error_arrives_as_an_answer_up_to_4_kib() {
             (&refused["status"], &refused["json"]["error"]),
             (&json!(403), &json!("no such scope"))
         );
-        assert_eq!(result(agent.get(capability, "/2047"))["truncated"], json!(null));
-        let long = result(agent.get(capability, "/2048"));
-        assert_eq!((&long["text"], &long["truncated"]), (&json!("é".repeat(2048)), &json!(true)));
     }
+    assert_eq!(result(agent.get("api.read", "/2047"))["truncated"], json!(null));
+    let long = result(agent.get("api.read", "/2048"));
+    assert_eq!((&long["text"], &long["truncated"]), (&json!("é".repeat(2048)), &json!(true)));
 }
 
 #[test]

@@ -121,7 +121,7 @@ fn a_server_that_fails_verification_gets_no_request() {
             server.credential("wrong").replace(server.ca_file(), &stranger.ca_file),
             "certificate",
         ),
-        ("name", misnamed.credential("name"), "not valid for name"),
+        ("name", misnamed.credential("name"), "not valid for this name"),
     ] {
         broker.add(&rules, CANARY);
         let write = agent.approved("http_request", call(&format!("{name}.write"), "POST", "/x"));

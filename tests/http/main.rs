@@ -5,12 +5,16 @@ mod answers;
 mod auth;
 mod destinations;
 mod echoes;
+mod meaning;
 mod oauth;
+mod reach;
+mod states;
 mod streams;
+mod verbatim;
 mod writes;
 
 use async_compression::tokio::bufread::{BrotliEncoder, GzipEncoder, ZlibEncoder, ZstdEncoder};
-use kit::{Agent, Broker, CANARY, Certificate, Response, Server, Value, json};
+use kit::{Agent, Broker, CANARY, Certificate, Response, Server, Shell, Value, json};
 use tokio::io::AsyncReadExt;
 
 /// A broker with these rules and the canary, and an agent that is granted them.
@@ -20,6 +24,22 @@ fn granted(rules: &str) -> (Broker, Agent) {
     let mut agent = broker.agent();
     agent.grant("api");
     (broker, agent)
+}
+
+const CURL: &str = r#"curl -sS -H "Authorization: Bearer $POSTERN_TOKEN""#;
+
+/// A broker with these rules and the canary, and a shell in a run that is granted them.
+fn in_run(rules: &str) -> (Broker, Shell) {
+    let broker = Broker::start();
+    broker.add(rules, CANARY);
+    let shell = broker.shell(&["api"]);
+    (broker, shell)
+}
+
+/// The server's credential, with more keys in its `read` or `write` capability.
+fn with_keys(server: &Server, effect: &str, keys: &str) -> String {
+    let line = format!("effect = \"{effect}\"");
+    server.credential("api").replace(&line, &format!("{line}\n{keys}"))
 }
 
 /// A read capability for every path, to append to a credential file.

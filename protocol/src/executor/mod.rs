@@ -8,7 +8,7 @@ mod stop;
 
 pub use gate::Gate;
 pub use links::{Links, Tunnels};
-pub use sink::{Full, Input, Sink};
+pub use sink::{Full, Input, Place, Sink};
 pub use stop::Stop;
 
 use crate::approval::{Approval, Intent};

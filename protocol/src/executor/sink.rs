@@ -17,8 +17,19 @@ pub struct Sink {
     reports: Writer<Report>,
     kept: usize,
     stop: Stop,
-    sequel: Option<String>,
+    /// A backend sets it from a write's answer, for its own read-back.
+    pub read_back_at: Place,
     stream: Option<(Arc<Semaphore>, Option<mpsc::UnboundedReceiver<Bytes>>)>,
+}
+
+#[derive(Default)]
+pub enum Place {
+    /// The one that the write named.
+    #[default]
+    Object,
+    /// What the write made, by its path.
+    Made(String),
+    Nowhere,
 }
 
 /// No more is wanted: the limit is reached, or the job was stopped. The answer is truncated.
@@ -46,8 +57,15 @@ impl Sink {
             })
             .unzip();
         let watched = Stop { halt: stopped, expires: None };
-        let sink =
-            Self { id, delivery, reports, kept: 0, stop: watched, stream: ours, sequel: None };
+        let sink = Self {
+            id,
+            delivery,
+            reports,
+            kept: 0,
+            stop: watched,
+            stream: ours,
+            read_back_at: Place::Object,
+        };
         (sink, Remote { stop, stream: theirs })
     }
 
@@ -61,16 +79,6 @@ impl Sink {
 
     pub(super) fn approved_until(&mut self, expires: Moment) {
         self.stop.expires = Some(expires);
-    }
-
-    /// Where this write's read-back is to look, if only its answer tells: what a POST made.
-    pub fn read_back_at(&mut self, place: String) {
-        self.sequel = Some(place);
-    }
-
-    /// What [`Self::read_back_at`] was given.
-    pub fn place_to_read_back(&mut self) -> Option<String> {
-        self.sequel.take()
     }
 
     /// Once, before any chunk.
@@ -110,9 +118,9 @@ impl Sink {
     /// What follows is the read-back, which is kept, and which a stopped write needs most of all.
     pub(super) fn end_result(&mut self, ending: Ending) {
         self.report(Progress::End(ending));
-        let sequel = self.sequel.take();
+        let place = std::mem::take(&mut self.read_back_at);
         (*self, _) = Self::new(self.id, Delivery::Kept, self.reports.clone());
-        self.sequel = sequel;
+        self.read_back_at = place;
     }
 
     fn report(&self, progress: Progress) {

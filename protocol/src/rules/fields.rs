@@ -3,11 +3,41 @@
 use serde::Deserialize;
 use std::collections::BTreeMap;
 
+/// What says why a request failed, in RFC 9457, OAuth, JSON:API, GraphQL and most vendors' own forms.
+const ERROR_MEMBERS: [&str; 20] = [
+    "code",
+    "detail",
+    "documentation_url",
+    "error",
+    "errorCode",
+    "errorMessages[]",
+    "error_code",
+    "error_description",
+    "errors[]",
+    "field",
+    "message",
+    "message[]",
+    "msg",
+    "ok",
+    "param",
+    "reason",
+    "request_id",
+    "status",
+    "title",
+    "type",
+];
+const ERRORS_ARE_IN: [&str; 6] = ["", "[].", "detail[].", "error.", "error.errors[].", "errors[]."];
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Written")]
 pub enum Fields {
     All,
-    Only { written: Vec<String>, tree: Selection },
+    Only {
+        written: Vec<String>,
+        tree: Selection,
+        /// For an answer that is no success: `tree`, and the usual members of an error.
+        of_error: Selection,
+    },
 }
 
 /// The fields at and below one value.
@@ -15,6 +45,8 @@ pub enum Fields {
 pub struct Selection {
     /// The value leaves whole.
     pub whole: bool,
+    /// It leaves unless it is an object or an array.
+    pub scalar: bool,
     /// If it is an object.
     pub keys: BTreeMap<String, Selection>,
     /// If it is an array: `[]`.
@@ -62,14 +94,20 @@ impl TryFrom<Written> for Fields {
         };
         let mut tree = Selection::default();
         for field in &written {
-            tree.add(field).ok_or(SHAPE)?;
+            tree.add(field).ok_or(SHAPE)?.whole = true;
         }
-        Ok(Self::Only { written, tree })
+        let mut of_error = tree.clone();
+        for within in ERRORS_ARE_IN {
+            for member in ERROR_MEMBERS {
+                of_error.add(&format!("{within}{member}")).ok_or(SHAPE)?.scalar = true;
+            }
+        }
+        Ok(Self::Only { written, tree, of_error })
     }
 }
 
 impl Selection {
-    fn add(&mut self, field: &str) -> Option<()> {
+    fn add(&mut self, field: &str) -> Option<&mut Self> {
         if field.matches(['.', '[']).count() > 32 {
             return None;
         }
@@ -86,7 +124,6 @@ impl Selection {
                 node = node.items.get_or_insert_default();
             }
         }
-        node.whole = true;
-        Some(())
+        Some(node)
     }
 }

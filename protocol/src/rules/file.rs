@@ -266,6 +266,9 @@ impl Table {
                 );
             }
         };
+        if self.graphql == Some(Graphql::Mutation) && self.effect == Effect::Read {
+            return Err("a mutation changes things, so its `effect` is \"write\"");
+        }
         let absent_status = self.absent_status.take().unwrap_or_default();
         if !absent_status.iter().all(|status| (400..500).contains(status)) {
             return Err("`absent_status` lists statuses from 400 to 499");

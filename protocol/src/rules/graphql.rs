@@ -1,6 +1,7 @@
-//! `graphql = "query"`: the request may hold nothing but queries.
+//! `graphql`: the request may hold nothing but queries, or mutations too, and no alias may carry a
+//! withheld field out under another name.
 
-use super::fields::Member;
+use super::{fields::Member, http::Graphql};
 use crate::refusal::{Code, Refusal};
 use crate::request::{HttpRequest, Method};
 use apollo_parser::Parser;
@@ -24,16 +25,20 @@ struct Body {
 
 /// `kind` is the content type that will be sent, in lower case, and `body` is decoded.
 pub(super) fn check(
+    allowed: Graphql,
     request: &HttpRequest,
     kind: &str,
     body: &[u8],
     withhold: &[Member],
 ) -> Result<(), Refusal> {
     let no_query = || {
-        Code::NotAllowed.because(
-            "takes well-formed GraphQL queries only, as JSON with `query`, `variables` and \
-             `operationName`. A mutation needs a write capability.",
-        )
+        let (what, next) = match allowed {
+            Graphql::Query => ("queries only", " A mutation needs a write capability."),
+            Graphql::Mutation => ("queries and mutations", ""),
+        };
+        Code::NotAllowed.because(format!(
+            "takes well-formed GraphQL {what}, as JSON with `query`, `variables` and `operationName`.{next}"
+        ))
     };
     let all = documents(request, kind, body).filter(|all| !all.is_empty()).ok_or_else(no_query)?;
     if all.len() > BATCH_LIMIT || all.iter().map(String::len).sum::<usize>() > TEXT_LIMIT {
@@ -41,8 +46,14 @@ pub(super) fn check(
             .because("The request is past 100 queries or 256 KiB of query text. Split it."));
     }
     for text in &all {
-        // In the answer, an alias would hide the name.
-        if let Some(name) = selected(&parse(text).ok_or_else(no_query)?, withhold) {
+        let (document, mutates) = parse(text).ok_or_else(no_query)?;
+        if mutates && allowed == Graphql::Query {
+            return Err(no_query());
+        }
+        // A mutation is approved singly, and its SDK may select what the answer then withholds.
+        if let Some(name) =
+            selected(&document, withhold, |field| !mutates || field.alias().is_some())
+        {
             return Err(Code::NotAllowed
                 .because(format!("withholds the field `{name}`. Leave it out of the query.")));
         }
@@ -50,9 +61,14 @@ pub(super) fn check(
     Ok(())
 }
 
-fn selected<'a>(document: &Document, names: &'a [Member]) -> Option<&'a str> {
+fn selected<'a>(
+    document: &Document,
+    names: &'a [Member],
+    counts: impl Fn(&Field) -> bool,
+) -> Option<&'a str> {
     names.first()?;
-    document.syntax().descendants().filter_map(|node| Field::cast(node)?.name()).find_map(|field| {
+    let fields = document.syntax().descendants().filter_map(Field::cast).filter(counts);
+    fields.filter_map(|field| field.name()).find_map(|field| {
         names.iter().map(Member::as_str).find(|name| *name == field.text().as_str())
     })
 }
@@ -79,20 +95,24 @@ fn documents(request: &HttpRequest, kind: &str, body: &[u8]) -> Option<Vec<Strin
     Some(bodies.into_iter().map(|body| body.query).collect())
 }
 
-/// Absent unless it holds only queries.
-fn parse(document: &str) -> Option<Document> {
+/// Also says whether it holds a mutation. Absent if it holds anything else but queries.
+fn parse(document: &str) -> Option<(Document, bool)> {
     // Parsers disagree on whether a lone carriage return or a Unicode line break ends a comment.
     if document.replace("\r\n", "").contains(['\r', '\u{85}', '\u{2028}', '\u{2029}']) {
         return None;
     }
     let tree = Parser::new(document).recursion_limit(128).token_limit(100_000).parse();
-    let queries = tree.errors().next().is_none()
-        && tree.document().definitions().all(|definition| match definition {
-            Definition::OperationDefinition(operation) => {
-                operation.operation_type().is_none_or(|kind| kind.query_token().is_some())
-            }
-            Definition::FragmentDefinition(_) => true,
-            _ => false,
-        });
-    queries.then(|| tree.document())
+    let mut mutates = false;
+    for definition in tree.document().definitions() {
+        match definition {
+            Definition::OperationDefinition(operation) => match operation.operation_type() {
+                Some(kind) if kind.mutation_token().is_some() => mutates = true,
+                Some(kind) if kind.query_token().is_none() => return None,
+                _ => {}
+            },
+            Definition::FragmentDefinition(_) => {}
+            _ => return None,
+        }
+    }
+    tree.errors().next().is_none().then(|| (tree.document(), mutates))
 }

@@ -135,7 +135,7 @@ fn overrides_method(name: &str) -> bool {
 pub(super) fn means_nothing(name: &str, value: &str, dropped: &[HeaderPattern]) -> bool {
     let dropped = dropped.iter().any(|pattern| glob(&pattern.0, name));
     IDLE.iter().any(|pattern| glob(pattern, name))
-        || (name, value) == ("upgrade", "h2c")
+        || matches!((name, value), ("upgrade", "h2c") | ("cookie", ""))
         || (dropped && !overrides_method(name))
 }
 

@@ -61,10 +61,12 @@ pub struct HttpScope {
     pub if_match: bool,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Graphql {
     Query,
+    /// Mutations too.
+    Mutation,
 }
 
 #[derive(Debug)]
@@ -170,6 +172,13 @@ impl HttpScope {
             .is_ok_and(|path| path.allowed_by(request.method, &self.allow).is_some())
     }
 
+    /// Whether `request_headers` has this one, and it is about no body, part or condition.
+    pub fn names_context(&self, name: &str) -> bool {
+        let of_one_request =
+            headers::may_enter(name, &[]) || name == "range" || name.starts_with("content-");
+        !of_one_request && headers::may_enter(name, &self.request_headers)
+    }
+
     fn takes_header(&self, service: &Http, name: &str) -> bool {
         let sealed = service.sealed(name).is_some();
         headers::may_enter(name, &self.request_headers)
@@ -211,8 +220,8 @@ impl HttpScope {
             HttpPlan { service, scope: self, request, url, rule, path, decoded, asks: None };
         let kind = plan.content_type();
         parameters::check(self, request.query(), &kind, &plan.decoded)?;
-        if self.graphql.is_some() {
-            super::graphql::check(request, &kind, &plan.decoded, &self.withhold)?;
+        if let Some(allowed) = self.graphql {
+            super::graphql::check(allowed, request, &kind, &plan.decoded, &self.withhold)?;
         }
         plan.asks = self.ask_if.iter().find(|condition| condition.may_hold(&kind, &plan.decoded));
         Ok(plan)

@@ -43,8 +43,8 @@ fn a_star_is_one_segment_and_two_are_any_number() {
     for (rule, matching, others) in [
         (
             "GET /a/*",
-            &["/a/b", "/a/b%2Fc", "/%61/b?c/d"][..],
-            &["/a", "/a/", "/a/b/", "/a/b/c", "/A/b"][..],
+            &["/a/b", "/%61/b?c/d"][..],
+            &["/a", "/a/", "/a/b/", "/a/b/c", "/a/b%2Fc", "/A/b"][..],
         ),
         ("get /a/**", &["/a", "/a/", "/a/b/c/"], &["/ab", "/b/a"]),
         ("/a/**/z", &["/a/z", "/a/z/b/z"], &["/a/z/b"]),
@@ -133,6 +133,7 @@ fn a_method_override_is_refused_wherever_a_framework_looks_for_one() {
     for (target, kind, body, passes) in [
         ("/?a=1;%5Fmethod=DELETE", form, "", false),
         ("/", form, "a=1&_METHOD=DELETE", false),
+        ("/?$httpMethod=DELETE", form, "", false),
         ("/", form, "[_method]=DELETE", false),
         ("/", "multipart/form-data; boundary=b", "name=\"[_method]\"", false),
         ("/", form, "card[_method]=a", true),
@@ -150,6 +151,75 @@ fn a_method_override_is_refused_wherever_a_framework_looks_for_one() {
             passes,
             "{target} {body}"
         );
+    }
+}
+
+#[test]
+fn a_denied_parameter_is_found_however_it_is_written() {
+    let credential = allowing("allow = ['/**']\ndeny_query = ['sudo']\ndeny_body = ['*_token']");
+    let (form, parts) = ("application/x-www-form-urlencoded", "multipart/form-data; boundary=b");
+    for (target, kind, body, passes) in [
+        ("/?a=1;SUDO", form, "", false),
+        ("/?%73udo%5B%5D=a", form, "", false),
+        ("/?pseudo=sudo", form, "sudo=1", true),
+        ("/", form, "job.token=a", false),
+        ("/", "application/json", r#"{"job_\u0074oken":1}"#, false),
+        ("/", "application/json", r#"{/**/"job_token":1}"#, false),
+        ("/", "application/json", r#"[{"a":{"job_token":1}}]"#, true),
+        (
+            "/",
+            parts,
+            "--b\r\nA: b\r\n\r\nc\r\n--b\r\nContent-Disposition: form-data; NAME=job_token\r\n\r\n",
+            false,
+        ),
+        (
+            "/",
+            parts,
+            "--b\r\nContent-Disposition: form-data; filename=\"job_token\"\r\n\r\n; name=\"_method\"",
+            true,
+        ),
+    ] {
+        assert_eq!(
+            verdict(&credential, post(target, ("content-type", kind), body)).is_ok(),
+            passes,
+            "{target} {body}"
+        );
+    }
+}
+
+#[test]
+fn ask_if_holds_for_every_reading_of_a_body() {
+    let credential = allowing("allow = ['/**']\nask_if = ['tools[].type=mcp*', 'servers']");
+    for (kind, body, asks) in [
+        ("application/json", r#"{"tools":[{"type":"function"}],"servers":[],"type":"mcp"}"#, false),
+        ("application/json", r#"{"servers":null}"#, false),
+        ("application/json", r#"{"servers":[{}]}"#, true),
+        ("text/plain", r#"{"Tools":{"typ\u0065":"\u004dcp_server"}}"#, true),
+        ("application/json", r#"{"tools":[{"type":"mcp","type":"a"}],"tools":[]}"#, true),
+        ("application/json", "\u{feff}{}", true),
+        ("multipart/form-data", r#"{"servers":1}"#, true),
+        ("multipart/form-data; boundary=b", "--b\r\n\r\nsound", false),
+    ] {
+        let request = Request::Http(post("/", ("content-type", kind), body));
+        assert_eq!(
+            credential.clear(&"read".parse().unwrap(), &request).unwrap().needs_approval(),
+            asks,
+            "{body}"
+        );
+    }
+}
+
+#[test]
+fn a_literal_path_may_be_any_key_inside_its_rules() {
+    let rules = FILE
+        .replace("[http]", "[http]\nliteral_paths = true")
+        .replace("[\"/**\"]", "['/b/**']\ndeny = ['/*', '/b/no/**']");
+    let credential = Credential::parse(&rules).unwrap();
+    for key in ["/b/a//c", "/b//a", "/b/a%5Cc", "/b/%252525", "/b/...", "/b/a%0A", "/b/NO/a"] {
+        assert!(get(&credential, key), "{key}");
+    }
+    for other in ["/b", "/b/", "/b/no%2Fa", "/b/..%2Fc/a", "/b/%2E/a", "//b/a", "/c/a"] {
+        assert!(!get(&credential, other), "{other}");
     }
 }
 
@@ -208,6 +278,21 @@ fn a_query_cannot_select_a_withheld_field() {
         assert_eq!(batch(&credential, &["{a}", query]), Err(Code::NotAllowed), "{query}");
     }
     assert!(batch(&credential, &[r#"{ secrets(secret: "secret") }"#]).is_ok());
+}
+
+// P5
+#[test]
+fn a_mutation_cannot_rename_a_withheld_field() {
+    let rules = FILE.replace(
+        "effect = \"read\"",
+        "effect = 'write'\ngraphql = 'mutation'\nwithhold = ['secret']",
+    );
+    let credential = Credential::parse(&rules).unwrap();
+    for refused in ["mutation { a { b: secret } }", "{ secret }", "subscription { a }"] {
+        assert_eq!(batch(&credential, &[refused]), Err(Code::NotAllowed), "{refused}");
+    }
+    assert!(batch(&credential, &["mutation { b: a { secret } }"]).is_ok());
+    assert!(Credential::parse(&rules.replace("'write'", "'read'")).is_err());
 }
 
 #[test]
@@ -313,5 +398,32 @@ proptest! {
             let served = as_served(&path);
             prop_assert!(served[0] == "ok" && served.get(1).is_none_or(|next| next != "no"));
         }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 500, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Default::default()
+    })]
+
+    #[test]
+    fn a_denied_key_is_refused_among_any_others_and_in_a_coding(
+        others in vec("[a-r\\[\\]%.=\"]{0,6}", 0..4), place in 0..4_usize, json: bool, coded: bool,
+    ) {
+        let credential = allowing("allow = ['/**']\ndeny_body = ['sudo']");
+        let send = |keys: &[String]| {
+            let members = Vec::from_iter(keys.iter().map(|key| format!("{key:?}:1")));
+            let (kind, body) = if json { ("application/json", format!("{{{}}}", members.join(","))) } else { ("", keys.join("&")) };
+            let mut request = post("/", ("content-type", kind), &body);
+            if coded {
+                request.headers.push(("content-encoding".into(), "zstd".into()));
+                request.body = zstd::encode_all(body.as_bytes(), 1).unwrap().into();
+            }
+            verdict(&credential, request)
+        };
+        let mut keys = others;
+        prop_assert!(send(&keys).is_ok());
+        keys.insert(place.min(keys.len()), "sudo".into());
+        prop_assert_eq!(send(&keys), Err(Code::NotAllowed));
     }
 }

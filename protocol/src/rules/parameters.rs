@@ -11,6 +11,9 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use url::form_urlencoded;
 
+/// These would change the method: in Rails and Laravel, and at Google.
+const OVERRIDES: [&str; 3] = ["_method", "$httpmethod", "$httpheaders"];
+
 /// A name in `deny_query` or `deny_body`, in which `*` is any run of characters.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
@@ -34,8 +37,10 @@ pub(super) fn check(
     body: &[u8],
 ) -> Result<(), Refusal> {
     for key in form_keys(query.as_bytes()) {
-        if matches!(&scope.endpoint.auth, Auth::Query { name } if key.eq_ignore_ascii_case(name)) {
-            return refuse(format!("sets the parameter {} itself. Leave it out.", quoted(&key)));
+        if let Auth::Query { name } = &scope.endpoint.auth
+            && key.eq_ignore_ascii_case(name)
+        {
+            return refuse(format!("sets the parameter {} itself. Leave it out.", quoted(name)));
         }
         check_key(&key, &scope.deny_query)?;
     }
@@ -59,8 +64,11 @@ pub(super) fn check(
 
 fn check_key(key: &str, denied: &[ParameterPattern]) -> Result<(), Refusal> {
     let name = as_read(key);
-    if name == "_method" {
-        return refuse("does not take `_method`. Set `method` instead.".into());
+    if OVERRIDES.contains(&&*name) {
+        return refuse(format!(
+            "does not take {}. Set `method` and `headers` instead.",
+            quoted(key)
+        ));
     }
     if denied.iter().any(|ParameterPattern(pattern)| glob(pattern, &name)) {
         return refuse(format!("denies the parameter {}. Leave it out.", quoted(key)));

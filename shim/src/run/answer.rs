@@ -81,7 +81,8 @@ impl Exchange {
         // Waiting for what follows lets a failure still be told as one, and saves a write.
         let header =
             |wanted| headers.iter().find(|(name, _)| name == wanted).map(|(_, value)| value);
-        if !header("content-type").is_some_and(|kind| is_live(kind)) {
+        self.unsent = header("content-length").and_then(|length| length.parse().ok());
+        if self.unsent.is_some() || !header("content-type").is_some_and(|kind| is_live(kind)) {
             match self.next().await {
                 Some(answer) if !matches!(&answer, Answer::Operation(end) if end.state != State::Completed) =>
                 {
@@ -90,7 +91,6 @@ impl Exchange {
                 last => return Err(self.outcome(last)),
             }
         }
-        self.unsent = header("content-length").and_then(|length| length.parse().ok());
         let streams = self.unsent.is_none();
         let mut response = http::Response::new(Either::Right(self));
         *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
@@ -156,9 +156,10 @@ impl Exchange {
         }
     }
 
-    fn ends_well(last: &Answer) -> bool {
+    /// An answer that was cut comes up to its stated length only if its note says so.
+    fn ends_well(&self, last: &Answer) -> bool {
         matches!(last, Answer::Operation(end) if end.state == State::Completed)
-            && !tail_of(last).is_some_and(|tail| tail.truncated)
+            && (self.unsent == Some(0) || !tail_of(last).is_some_and(|tail| tail.truncated))
     }
 }
 
@@ -200,7 +201,7 @@ impl Body for Exchange {
                     }
                     self.last = Some(bytes);
                 }
-                Some(end) if Self::ends_well(&end) => {
+                Some(end) if self.ends_well(&end) => {
                     self.ended = true;
                     let frame = self
                         .last

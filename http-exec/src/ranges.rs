@@ -1,0 +1,137 @@
+//! Part of an object. A caller could fetch a secret that lies in it a few bytes at a time, so the part
+//! is searched together with the bytes on each side of it, which take a request each.
+
+use crate::answer::Filter;
+use crate::{Failure, Http, Reply, Timer, body::Body};
+use bytes::Bytes;
+use http::StatusCode;
+use http::header::{CONTENT_ENCODING, CONTENT_RANGE};
+use protocol::KIB;
+use protocol::outcome::Delivery;
+use protocol::refusal::{Code, Refusal};
+use protocol::request::{HttpRequest, Method, Request};
+use protocol::rules::Cleared;
+use protocol::scrub::{Scrubber, Secrets};
+use std::ops::Range;
+
+const EDGE: u64 = 4 * KIB as u64;
+
+pub enum Part {
+    Between([Bytes; 2]),
+    /// Why it is withheld.
+    Unchecked(Refusal),
+}
+
+/// Passes a part unchanged, or not at all.
+pub struct Guard {
+    scrubber: Scrubber,
+    /// Of the bytes before the part, how many the scrubber has yet to give back.
+    to_skip: usize,
+    after: Bytes,
+}
+
+impl Http {
+    /// Absent unless `reply` is to a range that the caller chose, and is less than the whole.
+    pub(crate) async fn part(
+        &self,
+        cleared: &Cleared<'_>,
+        request: &HttpRequest,
+        reply: &Reply,
+        filter: &Filter<'_>,
+    ) -> Option<Part> {
+        request.header("range").filter(|_| !reply.bodiless)?;
+        let headers = reply.response.headers();
+        let stated = headers.get(CONTENT_RANGE).and_then(|range| around(range.to_str().ok()?));
+        let why = match stated {
+            Some([before, after]) if before.is_empty() && after.is_empty() => return None,
+            _ if !filter.passes_all() => {
+                "this capability filters answers, and a part cannot be filtered"
+            }
+            _ if headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity") => {
+                "a part of a compressed object cannot be checked for the secret"
+            }
+            _ if request.method != Method::Get || cleared.needs_approval() => {
+                "its edges cannot be checked for the secret without sending the request again"
+            }
+            None => "the server did not say which part it is",
+            Some([before, after]) => {
+                let edges = tokio::try_join!(
+                    self.edge(cleared, request, before),
+                    self.edge(cleared, request, after)
+                );
+                return Some(
+                    edges.map_or_else(Part::Unchecked, |edges| Part::Between(edges.into())),
+                );
+            }
+        };
+        Some(Part::Unchecked(withheld(why)))
+    }
+
+    async fn edge(
+        &self,
+        cleared: &Cleared<'_>,
+        request: &HttpRequest,
+        range: Range<u64>,
+    ) -> Result<Bytes, Refusal> {
+        if range.is_empty() {
+            return Ok(Bytes::new());
+        }
+        let mut request = request.clone();
+        request.headers.retain(|(name, _)| name != "range");
+        request.headers.push(("range".into(), format!("bytes={}-{}", range.start, range.end - 1)));
+        let request = Request::Http(request);
+        let read = cleared.credential().clear(&cleared.capability().name, &request)?;
+        let timer = &mut Timer::new(cleared.capability().timeout, Delivery::Kept, None);
+        let (Reply { response, secrets, .. }, _) =
+            self.read(&read, timer).await.map_err(Failure::refusal)?;
+        match response.status() {
+            StatusCode::PARTIAL_CONTENT => {}
+            StatusCode::RANGE_NOT_SATISFIABLE => return Ok(Bytes::new()),
+            _ => {
+                return Err(withheld(
+                    "the server did not give the bytes beside it, to check it for the secret",
+                ));
+            }
+        }
+        let mut body = Body::open(response, &secrets, timer).await;
+        let bytes = body.collect(EDGE as usize, timer).await;
+        body.cut.map_or(Ok(bytes), Err)
+    }
+}
+
+/// The edges of the part that `bytes FIRST-LAST/TOTAL` names.
+fn around(content_range: &str) -> Option<[Range<u64>; 2]> {
+    let (part, total) = content_range.strip_prefix("bytes ")?.split_once('/')?;
+    let (first, last) = part.split_once('-')?;
+    let (first, end) = (first.parse::<u64>().ok()?, last.parse::<u64>().ok()?.checked_add(1)?);
+    let total = total.parse().unwrap_or(u64::MAX);
+    Some([first.saturating_sub(EDGE)..first, end..end.saturating_add(EDGE).min(total)])
+}
+
+fn withheld(why: &str) -> Refusal {
+    Code::BadResponse
+        .because(format!("This range is withheld: {why}. Ask for the whole, without `Range`."))
+}
+
+impl Guard {
+    pub fn new(secrets: &Secrets, [before, after]: [Bytes; 2]) -> Self {
+        let mut scrubber = secrets.scrubber();
+        let to_skip = before.len().saturating_sub(scrubber.push(before.clone()).len());
+        Self { scrubber, to_skip, after }
+    }
+
+    /// Takes the next piece, or none at the part's end.
+    pub fn pass(&mut self, piece: Option<Bytes>) -> Result<Bytes, Refusal> {
+        let (mut bytes, beyond) = match piece {
+            Some(piece) => (self.scrubber.push(piece), 0),
+            None => (self.scrubber.finish(self.after.clone()), self.after.len()),
+        };
+        if self.scrubber.redactions() > 0 {
+            return Err(withheld("the object holds the secret there, or next to it"));
+        }
+        bytes.truncate(bytes.len().saturating_sub(beyond));
+        let skipped = self.to_skip.min(bytes.len());
+        self.to_skip -= skipped;
+        Ok(bytes.split_off(skipped))
+    }
+}
