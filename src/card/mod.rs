@@ -169,17 +169,24 @@ fn grant(page: &mut Page, summary: &Summary, rules: &Credential, settings: &Sett
             page.field("at once", format!("{}: reading under {}", capability.name, root.as_str()));
         }
     }
+    limits(page, rules);
+}
+
+/// When a granted capability asks again. Each kind takes one field, since a dialog has little room.
+fn limits(page: &mut Page, rules: &Credential) {
+    let (mut conditions, mut counts) = (Vec::new(), Vec::new());
     for Capability { name, scope, calls_per_grant, .. } in &rules.capabilities {
-        if let Scope::Http(http) = scope
-            && !http.ask_if.is_empty()
-        {
-            match page.brief {
-                true => page.field("may ask", name.as_str()),
-                false => page.field("asks first", format!("{name} with {}", listed(&http.ask_if))),
-            }
+        match scope {
+            Scope::Http(http) if http.ask_if.is_empty() => {}
+            Scope::Http(_) if page.brief => conditions.push(name.to_string()),
+            Scope::Http(http) => conditions.push(format!("{name} with {}", listed(&http.ask_if))),
+            _ => {}
         }
-        if let Some(most) = calls_per_grant {
-            page.field("at most", format!("{name}: {most} calls"));
+        counts.extend(calls_per_grant.map(|most| format!("{name}: {most} calls")));
+    }
+    for (field, all) in [("may ask", conditions), ("at most", counts)] {
+        if !all.is_empty() {
+            page.field(field, all.join("; "));
         }
     }
 }
