@@ -91,7 +91,7 @@ fn a_placeholder_is_named_and_never_sealed() {
     let broker = Broker::start();
     let placeholders = "your-openai-api-key|<token>|xxx|changeme|sk-...||\"\"|sk-proj-XXXXXXXX|TODO|\
         YOUR_KEY_HERE|'paste it here'|[api key]|{{ key }}|sk-|********|OPENAI_API_KEY|ReplaceMe|null|\
-        sk-0000000000|xoxb-1234567890-your-token|sk-ant-api03-…";
+        sk-0000000000|xoxb-1234567890-your-token|sk-ant-api03-…|sk-你的密钥";
     let text =
         String::from_iter(placeholders.split('|').map(|it| format!("OPENAI_API_KEY={it}\n")));
     let said = beside_a_good_key(&broker, &text);

@@ -38,7 +38,8 @@ pub fn for_secret(text: &str) -> bool {
     let text = text.trim().to_lowercase();
     let words = Vec::from_iter(words(&text));
     let is_from_aws_manual = text.ends_with("examplekey");
-    if words.is_empty() || words.contains(&"your") || is_elided(&text) || is_from_aws_manual {
+    let is_prose = words.contains(&"your") || words.iter().any(|word| !word.is_ascii());
+    if words.is_empty() || is_prose || is_elided(&text) || is_from_aws_manual {
         return true;
     }
     let asks = |word: &&str| is_filler(word) || PLEAS.iter().any(|plea| word.contains(plea));
