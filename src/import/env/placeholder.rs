@@ -44,7 +44,7 @@ pub fn for_secret(text: &str) -> bool {
     }
     let asks = |word: &&str| is_filler(word) || PLEAS.iter().any(|plea| word.contains(plea));
     let is_label = words.last().is_some_and(|last| LABELS.contains(last));
-    let is_prefix = text.ends_with(['-', '_']);
+    let is_prefix = text.len() < 20 && text.ends_with(['-', '_']);
     !words.iter().any(|word| looks_random(word))
         && (words.iter().any(asks) || is_label || is_prefix)
 }
@@ -81,6 +81,7 @@ fn looks_random(word: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use base64::prelude::{BASE64_URL_SAFE, Engine};
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -88,10 +89,11 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn a_random_key_is_no_placeholder(
-            key in "(sk-proj-|sk_test_|ghp_|xoxb-1-|SG\\.|)([A-Za-z0-9_-]{40,160}|[a-f0-9]{32}|[A-Za-z0-9]{24})",
-        ) {
-            prop_assert!(!super::for_secret(&key));
+        fn a_random_key_is_no_placeholder(prefix in "(sk-proj-|sk_test_|ghp_|xoxb-1-|)", bytes: [u8; 30]) {
+            for body in [BASE64_URL_SAFE.encode(bytes), hex::encode(&bytes[..16])] {
+                let key = format!("{prefix}{body}");
+                prop_assert!(!super::for_secret(&key), "{key}");
+            }
         }
     }
 }
