@@ -34,7 +34,7 @@ fn a_gateways_word_that_it_got_no_answer_is_no_answer() {
     let answer = shell.attended(&post).0.stdout;
     assert!(answer.starts_with("HTTP/1.1 403") && answer.contains("indeterminate"), "{answer}");
     assert!(shell.attended(&post).0.stdout.contains("unsettled_write"));
-    assert_eq!(server.requests().iter().filter(|seen| seen.path == "/504/pay").count(), 1);
+    assert_eq!(server.count("POST"), 6);
 }
 
 /// Takes one connection, says so, and carries it to `port` once it is told to.

@@ -227,7 +227,7 @@ impl Table {
             return Ok(Scope::Git(GitScope { endpoint, repositories, refs: self.refs.take() }));
         }
         if let Some(endpoint) = endpoint {
-            return Ok(Scope::Http(self.take_http(endpoint)?));
+            return Ok(Scope::Http(self.take_http(endpoint)?.into()));
         }
         if let Some(root) = self.root.take() {
             return Ok(Scope::Files(root));

@@ -86,7 +86,7 @@ pub enum Effect {
 
 #[derive(Debug)]
 pub enum Scope {
-    Http(http::HttpScope),
+    Http(Box<http::HttpScope>),
     Git(git::GitScope),
     Command(command::CommandScope),
     Script { stdin: bool },
