@@ -42,8 +42,10 @@ fn drive(preset: &[&str], (language, script): (&str, &str), table: &str) {
     let approved = Vec::from_iter(stand_in.routes.iter().filter(|route| route.card));
     for (site, request, route) in &seen {
         let written = approved.iter().any(|route| route.line().1 == request.path);
-        let reads_a_written_path = request.method == "GET" && written;
-        assert!(route.is_some() || reads_a_written_path, "no route for {}", request.target);
+        // The broker reads what it writes. If the table has that object, the read must find it.
+        let listed = stand_in.routes.iter().any(|it| it.request == format!("GET {}", request.path));
+        let may_miss = request.method == "GET" && written && !listed;
+        assert!(route.is_some() || may_miss, "no route for {}", request.target);
         assert_eq!(has_secret(request), *site != Site::Storage, "{}", request.target);
     }
     for (number, route) in stand_in.routes.iter().enumerate() {
@@ -85,7 +87,7 @@ fn a_jira_client_pages_writes_and_attaches_on_a_site_and_under_a_cloud_id() {
 }
 
 #[test]
-fn linears_sdk_pages_writes_uploads_and_downloads() {
+fn linears_sdk_pages_writes_uploads_and_downloads_and_sends_no_test_notification() {
     drive!("linear"."mjs");
 }
 

@@ -16,6 +16,7 @@ fn a_read_with_an_effect_a_key_in_its_answer_or_a_token_of_its_own_is_refused() 
     for (capability, line, mut call, cause) in [
         ("linear.read", "POST /graphql", query("{ a: pushSubscriptionTest { success } }"), "Test"),
         ("linear.read", "POST /graphql", query("{ userSettings { calendarHash } }"), "Settings"),
+        ("linear.write", "POST /graphql", query("mutation { a { b: secret } }"), "secret"),
         ("sentry.read", unlink, json!({}), "plugin"),
         ("slack.read", "GET /api/auth.test?token=other", json!({}), "token"),
         ("slack.list", "GET /api/users.list?token=other", json!({}), "token"),

@@ -44,7 +44,9 @@ fn an_edit_of_a_notion_page_in_the_same_minute_is_not_overwritten() {
         "cover": {"type": "file", "file": {"expiry_time": "{serial}",
             "url": "https://files.example/cover.png?X-Amz-Date={serial}&X-Amz-Signature={serial}&x-id=GetObject"}},
         "properties": {"Name": {"title": [{"plain_text": "Plan"}]}, "Site": {"url": "https://acme.example/?page=home"}}}"#;
-    bound("notion", "write PATCH /v1/pages/1", page, &["Plan", "home"]);
+    bound("notion", "write PATCH /v1/pages/1", page, &["Plan", "home", "cover.png"]);
+    let text = r#"{"request_id": "{serial}", "markdown": "Plan\n![](https://files.example/a.png?X-Amz-Signature={serial})"}"#;
+    bound("notion", "content PATCH /v1/pages/1/markdown", text, &["Plan"]);
 }
 
 // P18
