@@ -24,6 +24,7 @@ mod provide;
 mod sandbox;
 mod serve;
 mod ssh;
+mod upgrade;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{add, cards, credentials, sessions, status};
@@ -101,6 +102,8 @@ enum Command {
     List(Format),
     /// Print a credential's rules, as TOML that `add` accepts
     Show(credentials::ShowArgs),
+    /// Give credentials that came from presets the rules of this release
+    Upgrade(upgrade::Args),
     /// Give a credential a new secret
     Rotate(credentials::RotateArgs),
     /// Delete a credential
@@ -169,6 +172,7 @@ fn run(cli: Cli) -> Outcome {
         Command::Import(args) => import::run(home, args),
         Command::List(args) => credentials::list(home, args),
         Command::Show(args) => credentials::show(home, args),
+        Command::Upgrade(args) => upgrade::run(home, args),
         Command::Rotate(args) => credentials::rotate(home, args),
         Command::Remove(args) => credentials::remove(home, args),
         Command::Check(args) => check::run(home, args),

@@ -12,16 +12,27 @@ use std::path::Path;
 use toml_edit::DocumentMut;
 
 macro_rules! files {
-    ($($name:literal)*) => {
-        &[$(($name, include_str!(concat!("../presets/", $name, ".toml")))),*]
+    ($folder:literal: $($name:literal)*) => {
+        &[$(($name, include_str!(concat!("../", $folder, "/", $name, ".toml")))),*]
     };
 }
 
-const FILES: &[(&str, &str)] = files![
+/// Each preset's name and text.
+type Files = &'static [(&'static str, &'static str)];
+
+const FILES: Files = files!["presets":
     "anthropic" "aws-s3" "cloudflare" "datadog" "digitalocean" "gemini" "github" "gitlab"
     "huggingface" "jira" "linear" "linux-readonly"
     "notion" "openai" "openrouter" "sendgrid" "sentry" "slack" "stripe" "twilio" "vercel"
 ];
+
+/// Copies that never change, by which `upgrade` knows what an earlier release sealed. Before a
+/// released preset is changed, its file is copied to a folder for that release and listed here.
+const RELEASED: &[Files] = &[files!["presets/released/0.1.0":
+    "anthropic" "aws-s3" "cloudflare" "datadog" "digitalocean" "gemini" "github" "gitlab"
+    "huggingface" "jira" "linear" "linux-readonly"
+    "notion" "openai" "openrouter" "sendgrid" "sentry" "slack" "stripe" "twilio" "vercel"
+]];
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -89,7 +100,7 @@ pub struct Preset {
     #[serde(skip)]
     pub name: &'static str,
     #[serde(skip)]
-    rules: DocumentMut,
+    pub rules: DocumentMut,
     /// What to ask the owner for.
     pub secret: String,
     /// Where a `.env` file keeps the secret.
@@ -114,7 +125,7 @@ pub struct Blank {
     pub variables: Vec<String>,
     /// Capabilities that would reach past the value, and so go when it is set.
     #[serde(default)]
-    drops: Vec<String>,
+    pub drops: Vec<String>,
     /// Other placeholders, and what they hold when this blank is set, whatever was given for them.
     /// One that is no blank is empty otherwise.
     #[serde(default)]
@@ -123,13 +134,16 @@ pub struct Blank {
 
 impl Preset {
     pub fn find(name: &str) -> Result<Self, Error> {
+        let found = FILES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        Self::read(found.ok_or_else(|| Error::Unknown(name.into()))?)
+    }
+
+    pub fn read(&(name, text): &(&'static str, &str)) -> Result<Self, Error> {
         #[derive(Deserialize)]
         struct File {
             #[serde(default)]
             preset: Preset,
         }
-        let found = FILES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
-        let &(name, text) = found.ok_or_else(|| Error::Unknown(name.into()))?;
         let (Ok(File { preset }), Ok(mut rules)) =
             (toml::from_str(text), text.parse::<DocumentMut>())
         else {
@@ -149,7 +163,12 @@ impl Preset {
     }
 
     pub fn all() -> Result<Vec<Self>, Error> {
-        names().map(Self::find).collect()
+        FILES.iter().map(Self::read).collect()
+    }
+
+    /// As earlier releases had them.
+    pub fn released() -> Result<Vec<Self>, Error> {
+        RELEASED.iter().copied().flatten().map(Self::read).collect()
     }
 
     pub fn description(&self) -> &str {
@@ -180,7 +199,7 @@ impl Preset {
     }
 
     /// The values are taken as they are.
-    fn fill(&self, given: &BTreeMap<&str, &str>) -> Result<String, Error> {
+    pub fn fill(&self, given: &BTreeMap<&str, &str>) -> Result<String, Error> {
         let (mut rules, mut values) = (self.rules.clone(), BTreeMap::new());
         let mut implied = BTreeMap::new();
         for (name, blank) in &self.blanks {
