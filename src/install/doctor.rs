@@ -50,6 +50,7 @@ pub fn run(home: &Home, format: Format) -> Outcome {
         ("memory", memory()),
         ("service", Some(service(home).unwrap_or_else(|error| Verdict::Fault.as_in(error)))),
         ("broker", Some(broker(home).unwrap_or_else(|failure| Verdict::Fault.as_in(failure)))),
+        ("presets", presets(home)),
         ("dialogs", dialogs(home)),
         ("screen lock", screen_lock()),
     ];
@@ -153,6 +154,17 @@ fn broker(home: &Home) -> Outcome<Found> {
         Some(alarm) => Verdict::Fault.as_in(format!("{alarm}; see `postern log verify`")),
         None if unlocked => Verdict::Ok.as_in("running, and unlocked"),
         None => Verdict::Ok.as_in("running, and locked until `postern unlock`"),
+    })
+}
+
+/// `None` where the broker's own line names the cause.
+fn presets(home: &Home) -> Option<Found> {
+    vault::state(home).ok()?;
+    Some(match crate::upgrade::behind(home).map(output::listed) {
+        Ok(behind) if behind.is_empty() => Verdict::Ok.as_in("no credential is behind its preset"),
+        Ok(behind) => Verdict::Advice
+            .as_in(format!("changed since they were added: {behind}; run `postern upgrade`")),
+        Err(failure) => Verdict::Advice.as_in(format!("not compared, as {failure}")),
     })
 }
 
