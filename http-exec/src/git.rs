@@ -87,8 +87,8 @@ impl Http {
         let body = match &plan.request.action {
             GitAction::AdvertiseFetch | GitAction::AdvertisePush => Bytes::new(),
             GitAction::Fetch(wants) => wants.clone(),
-            GitAction::Push { updates, features } => {
-                let mut push = message(pktline::write_commands(updates, features).into())?;
+            action @ GitAction::Push { .. } => {
+                let mut push = message(pktline::write_commands(action).into())?;
                 attach_pack(&mut push, timer, sink).await?;
                 return self.send(push, &endpoint.auth, timer).await;
             }
@@ -147,7 +147,7 @@ async fn attach_pack(
     }
     if !pack.is_empty() && !pack.starts_with(pktline::PACK) {
         return Err(Code::InvalidRequest
-            .because("Only a pack may follow a push's commands. Push without options."));
+            .because("Only a pack may follow a push's commands and options. Push with git."));
     }
     if pack.len() > SMALL_PUSH {
         let rest = stream::unfold(input, async |mut input| Some((input.next().await?, input)));

@@ -1,6 +1,6 @@
 //! git's packet lines, and the commands with which a push starts.
 
-use crate::request::RefUpdate;
+use crate::request::{GitAction, RefUpdate};
 use std::collections::{HashMap, HashSet};
 
 pub const FLUSH: &[u8] = b"0000";
@@ -9,7 +9,9 @@ pub const PACK: &[u8] = b"PACK";
 /// The most data in one packet.
 pub const LONGEST: usize = 65516;
 
-/// None of these lets the input say more than a pack does, as `push-options` would.
+/// The feature by which options follow the commands.
+const OPTIONS: &str = "push-options";
+/// None of these lets the input say more than a pack does.
 const FEATURES: [&str; 9] = [
     "agent",
     "atomic",
@@ -35,19 +37,29 @@ pub enum Packet<'a> {
 }
 
 /// The start of a push.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Commands {
     /// Empty for the probe that git sends before a large push.
     pub updates: Vec<RefUpdate>,
     pub features: Vec<String>,
+    pub options: Vec<String>,
+    pub shallow: Vec<String>,
+}
+
+impl From<Commands> for GitAction {
+    fn from(Commands { updates, features, options, shallow }: Commands) -> Self {
+        Self::Push { updates, features, options: options.into(), shallow: shallow.into() }
+    }
 }
 
 /// Appends `data` as one packet, or as several if it is past [`LONGEST`].
 pub fn write(data: &[u8], into: &mut Vec<u8>) {
-    for part in data.chunks(LONGEST) {
-        into.extend(format!("{:04x}", part.len() + 4).bytes());
-        into.extend(part);
-    }
+    data.chunks(LONGEST).for_each(|part| write_one(part, into));
+}
+
+fn write_one(data: &[u8], into: &mut Vec<u8>) {
+    into.extend(format!("{:04x}", data.len() + 4).bytes());
+    into.extend(data);
 }
 
 /// The first packet and what follows it. Absent until the packet is whole.
@@ -63,36 +75,39 @@ pub fn read(bytes: &[u8]) -> Result<Option<(Packet<'_>, &[u8])>, Malformed> {
     })
 }
 
-/// What an executor sends before the pack: the approved updates, the harmless features, and the flush
-/// after which a server takes no command.
-pub fn write_commands(updates: &[RefUpdate], features: &[String]) -> Vec<u8> {
-    let known = |feature: &&String| FEATURES.contains(&feature.split('=').next().unwrap_or(""));
-    let features = features.iter().filter(known).fold("\0".to_owned(), |all, one| all + " " + one);
+/// What an executor sends before the pack: all that was approved, the harmless features, and the flush
+/// after which a server takes nothing but the pack. Empty for any action but a push.
+pub fn write_commands(push: &GitAction) -> Vec<u8> {
     let mut bytes = Vec::new();
+    let GitAction::Push { updates, features, options, shallow } = push else { return bytes };
+    let known = |feature: &&str| FEATURES.contains(&feature.split('=').next().unwrap_or(""));
+    let features = features.iter().map(String::as_str).filter(known);
+    let features = features.chain((!options.is_empty()).then_some(OPTIONS));
+    let features = features.fold("\0".to_owned(), |all, one| all + " " + one);
+    for commit in shallow {
+        write(format!("shallow {commit}\n").as_bytes(), &mut bytes);
+    }
     for (index, RefUpdate { old, new, name }) in updates.iter().enumerate() {
         let features = if index == 0 { &*features } else { "" };
         write(format!("{old} {new} {name}{features}").as_bytes(), &mut bytes);
     }
     bytes.extend(FLUSH);
+    if !options.is_empty() {
+        options.iter().for_each(|option| write_one(option.as_bytes(), &mut bytes));
+        bytes.extend(FLUSH);
+    }
     bytes
 }
 
-/// The commands of a client's push and what follows them. Absent until their flush has come. A shallow
-/// clone's boundary is left out, so the server must have the history behind it.
+/// The commands and options of a client's push, and what follows them. Absent until they are whole.
 pub fn read_commands(mut bytes: &[u8]) -> Result<Option<(Commands, &[u8])>, Malformed> {
     let mut commands = Commands::default();
-    while let Some((packet, rest)) = read(bytes)? {
-        bytes = rest;
-        let line = match packet {
-            Packet::Data(line) => str::from_utf8(line).map_err(|_| Malformed)?,
-            Packet::Flush => return Ok(Some((commands, rest))),
-            Packet::Mark => return Err(Malformed),
-        };
-        let line = line.strip_suffix('\n').unwrap_or(line);
+    let Some(lines) = take_lines(&mut bytes)? else { return Ok(None) };
+    for line in lines {
         let (command, features) = line.split_once('\0').unwrap_or((line, ""));
         commands.features.extend(features.split_ascii_whitespace().map(String::from));
         match Vec::from_iter(command.split(' '))[..] {
-            ["shallow", _] => {}
+            ["shallow", commit] => commands.shallow.push(commit.into()),
             [old, new, name] => commands.updates.push(RefUpdate {
                 old: old.into(),
                 new: new.into(),
@@ -100,6 +115,25 @@ pub fn read_commands(mut bytes: &[u8]) -> Result<Option<(Commands, &[u8])>, Malf
             }),
             _ => return Err(Malformed),
         }
+    }
+    if commands.features.iter().any(|feature| feature == OPTIONS) {
+        let Some(options) = take_lines(&mut bytes)? else { return Ok(None) };
+        commands.options.extend(options.into_iter().map(String::from));
+    }
+    Ok(Some((commands, bytes)))
+}
+
+/// Takes the lines up to a flush off `bytes`. Absent until that has come.
+fn take_lines<'a>(bytes: &mut &'a [u8]) -> Result<Option<Vec<&'a str>>, Malformed> {
+    let mut lines = Vec::new();
+    while let Some((packet, rest)) = read(bytes)? {
+        *bytes = rest;
+        let line = match packet {
+            Packet::Data(line) => str::from_utf8(line).map_err(|_| Malformed)?,
+            Packet::Flush => return Ok(Some(lines)),
+            Packet::Mark => return Err(Malformed),
+        };
+        lines.push(line.strip_suffix('\n').unwrap_or(line));
     }
     Ok(None)
 }
@@ -140,6 +174,8 @@ pub fn are_applied(updates: &[RefUpdate], refs: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use proptest::test_runner::{Config, RngSeed};
+    use proptest::{collection::vec, proptest};
 
     #[test]
     fn only_a_whole_advertisement_says_where_refs_stand() {
@@ -160,14 +196,20 @@ mod tests {
 
     #[test]
     fn commands_read_back_as_written_but_for_features_that_take_more_input() {
-        let update =
-            |name: &str| RefUpdate { old: "0".repeat(40), new: "a".repeat(40), name: name.into() };
-        let updates = vec![update("refs/heads/a"), update("refs/tags/b")];
-        let features = ["report-status", "push-options", "agent=git/2"].map(String::from);
-        let bytes = [&write_commands(&updates, &features), PACK].concat();
-        let features = vec!["report-status".into(), "agent=git/2".into()];
-        assert_eq!(read_commands(&bytes), Ok(Some((Commands { updates, features }, PACK))));
-        assert!((0..bytes.len() - 4).all(|cut| read_commands(&bytes[..cut]) == Ok(None)));
+        let config = Config { rng_seed: RngSeed::Fixed(1), cases: 64, ..Config::default() };
+        let parts =
+            (vec("refs/[a-z/]{1,9}", 1..4), vec("[ -~é]{0,9}", 0..4), vec("[0-9]{40}", 0..3));
+        proptest!(config, |((names, options, shallow) in parts)| {
+            let update = |name| RefUpdate { old: "0".repeat(40), new: "a".repeat(40), name };
+            let updates = Vec::from_iter(names.into_iter().map(update));
+            let features = ["agent=git/2", "push-cert=1", OPTIONS].map(String::from).into();
+            let mut commands = Commands { updates, features, options, shallow };
+            let bytes = [&write_commands(&commands.clone().into()), PACK].concat();
+            commands.features = vec!["agent=git/2".into()];
+            commands.features.extend((!commands.options.is_empty()).then(|| OPTIONS.into()));
+            assert_eq!(read_commands(&bytes), Ok(Some((commands, PACK))));
+            assert!((0..bytes.len() - 4).all(|cut| read_commands(&bytes[..cut]) == Ok(None)));
+        });
     }
 
     #[test]

@@ -126,6 +126,10 @@ pub enum GitAction {
     Push {
         updates: Vec<RefUpdate>,
         features: Vec<String>,
+        /// Those of `git push -o`.
+        options: Box<[String]>,
+        /// The commits at which a shallow clone's history ends.
+        shallow: Box<[String]>,
     },
 }
 

@@ -43,8 +43,10 @@ impl Host {
                 ("advertisement", [&start, FLUSH, &advertisement].concat().into())
             }
             GitAction::Fetch(_) => ("result", rest),
-            GitAction::Push { updates, features } => {
-                let commands = Bytes::from(pktline::write_commands(updates, features));
+            push @ GitAction::Push { .. } => {
+                // Logging in and the greeting took time.
+                sink.stop().authority()?;
+                let commands = Bytes::from(pktline::write_commands(push));
                 let pack = stream::unfold(sink.input(), async |mut input| {
                     Some((input.as_mut()?.next().await?, input))
                 });

@@ -1,4 +1,4 @@
-//! What is particular to git over SSH. tests/run_git.rs has the rest.
+//! What is particular to git over SSH. tests/run_git/ has the rest.
 
 use crate::*;
 use kit::Sshd;

@@ -7,7 +7,11 @@ use super::values::Flaw;
 use crate::refusal::{Code, Refusal};
 use crate::request::{GitAction, GitRequest, RefUpdate};
 use crate::text::quoted;
+use crate::{KIB, MARKER};
 use serde::Deserialize;
+
+/// For all the options of a push, so that each fits in one packet.
+const OPTIONS_LIMIT: usize = 60 * KIB;
 
 #[derive(Debug)]
 pub struct GitScope {
@@ -68,10 +72,9 @@ impl RefPattern {
 
 impl GitScope {
     /// Whether it names the repository, for that direction.
-    pub(super) fn covers(&self, effect: Effect, request: &GitRequest) -> bool {
-        let pushes = matches!(request.action, GitAction::AdvertisePush | GitAction::Push { .. });
+    pub fn covers(&self, effect: Effect, request: &GitRequest) -> bool {
         let parts = |name| Vec::from_iter(stem(name).split('/'));
-        pushes == (effect == Effect::Write)
+        request.action.effect() == effect
             && is_repository(&request.repository)
             && self
                 .repositories
@@ -88,7 +91,7 @@ impl GitScope {
             return Err(Code::NotAllowed
                 .because("does not cover that repository. Only the owner can change that."));
         }
-        if let GitAction::Push { updates, features } = &request.action {
+        if let GitAction::Push { updates, features, options, shallow } = &request.action {
             let word = |feature: &String| {
                 feature.len() <= 256 && feature.bytes().all(|byte| byte.is_ascii_graphic())
             };
@@ -99,16 +102,20 @@ impl GitScope {
                 return Err(Code::InvalidRequest
                     .because("A push changes 1 to 10,000 refs, with git's usual features."));
             }
+            if shallow.len() > 10_000 || !shallow.iter().all(|commit| is_commit(commit)) {
+                return Err(Code::InvalidRequest.because(
+                    "The shallow clone's boundary is malformed or past 10,000 commits. \
+                     Run `git fetch --unshallow` first.",
+                ));
+            }
             updates.iter().try_for_each(|update| self.check_update(update))?;
+            check_options(options)?;
         }
         Ok(GitPlan { scope: self, request })
     }
 
     fn check_update(&self, RefUpdate { old, new, name }: &RefUpdate) -> Result<(), Refusal> {
-        let commit = |id: &str| {
-            matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit())
-        };
-        if !commit(old) || !commit(new) || !is_ref(name) {
+        if !is_commit(old) || !is_commit(new) || !is_ref(name) {
             return Err(Code::InvalidRequest
                 .because(format!("The update of {} is malformed.", quoted(name))));
         }
@@ -134,7 +141,7 @@ impl GitPlan<'_> {
         let origin = self.scope.endpoint.as_ref().map(|to| format!("{}/", to.origin.as_str()));
         let mut lines =
             vec![format!("git {} {}{repository}", action.verb(), origin.unwrap_or_default())];
-        if let GitAction::Push { updates, .. } = action {
+        if let GitAction::Push { updates, options, shallow, .. } = action {
             let absent = |id: &str| id.bytes().all(|byte| byte == b'0');
             lines.extend(updates.iter().map(|RefUpdate { old, new, name }| {
                 let change = if absent(new) {
@@ -146,12 +153,22 @@ impl GitPlan<'_> {
                 };
                 format!("{change} {name} {old} -> {new}")
             }));
+            lines.extend(options.iter().map(|option| format!("option {option}")));
+            lines.extend(shallow.iter().map(|commit| format!("without history before {commit}")));
         }
         lines
     }
 }
 
 impl GitAction {
+    /// Of the capabilities that can serve it.
+    pub fn effect(&self) -> Effect {
+        match self {
+            Self::AdvertiseFetch | Self::Fetch(_) => Effect::Read,
+            Self::AdvertisePush | Self::Push { .. } => Effect::Write,
+        }
+    }
+
     pub(super) fn verb(&self) -> &'static str {
         match self {
             Self::AdvertiseFetch | Self::AdvertisePush => "list refs of",
@@ -159,6 +176,23 @@ impl GitAction {
             Self::Push { .. } => "push",
         }
     }
+}
+
+fn check_options(options: &[String]) -> Result<(), Refusal> {
+    let flaw = if options.len() > 100 || options.concat().len() > OPTIONS_LIMIT {
+        "A push takes up to 100 options, of 60 KiB in all. Send fewer."
+    } else if options.iter().any(|option| option.contains(['\0', '\n'])) {
+        "A push option is one line of text. Remove its line break or NUL."
+    } else if options.iter().any(|option| option.contains(MARKER)) {
+        "A push option holds Postern's marker, which would replace a real value. Leave it out."
+    } else {
+        return Ok(());
+    };
+    Err(Code::InvalidRequest.because(flaw))
+}
+
+fn is_commit(id: &str) -> bool {
+    matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 fn stem(repository: &str) -> &str {

@@ -2,44 +2,59 @@
 
 use super::answer::{Exchange, Response, refusal};
 use super::listen::Door;
-use super::{Run, gh, git};
+use super::{Run, gh, git, glab};
 use crate::envelope::Outcome;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::header::{CONTENT_ENCODING, HOST, LINK, LOCATION, ORIGIN};
 use http::{HeaderMap, HeaderValue, request::Parts};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::{BodyExt, Either, Full, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use protocol::ids::CredentialName;
 use protocol::messages::agent::STREAM_BODY_LIMIT;
 use protocol::refusal::{Code, Refusal};
 use protocol::request::{BadMethod, HttpRequest, Method, Request};
-use protocol::rules::Credential;
+use protocol::rules::{Credential, Scope};
 use protocol::text::quoted;
+use serde_json::Value;
 
-pub fn stranger() -> Response {
+/// The broker's answer, or a download from another host.
+type Reply = http::Response<Either<Either<Full<Bytes>, Exchange>, reqwest::Body>>;
+
+pub fn stranger() -> Reply {
     let message = "Only the command of this `postern run` and its descendants may connect. Start a run of your own.";
-    refusal(&Code::NotAllowed.because(message).into())
+    refusal(&Code::NotAllowed.because(message).into()).map(Either::Left)
 }
 
-pub async fn answer(run: &Run, door: Door, request: http::Request<Incoming>) -> Response {
-    translate(run, door, request).await.unwrap_or_else(|outcome| refusal(&outcome))
+pub async fn answer(run: &Run, door: Door, request: http::Request<Incoming>) -> Reply {
+    let (parts, body) = request.into_parts();
+    // gh sends no token to another host.
+    let download = (door == Door::Unix).then(|| run.downloads.find(&parts)).flatten();
+    let reply = match download {
+        Some(download) => {
+            let fetched = Box::pin(download.fetch(&parts)).await;
+            fetched.map(|it| it.map(Either::Right)).map_err(Outcome::from)
+        }
+        None => translate(run, door, &parts, body).await.map(|it| it.map(Either::Left)),
+    };
+    reply.unwrap_or_else(|outcome| gh::refusal(run, &parts, &outcome).map(Either::Left))
 }
 
 async fn translate(
     run: &Run,
     door: Door,
-    request: http::Request<Incoming>,
+    parts: &Parts,
+    body: Incoming,
 ) -> Result<Response, Outcome> {
-    let (parts, body) = request.into_parts();
-    let host = admit(run, door, &parts)?;
+    let host = admit(run, door, parts)?;
+    let forge = if let Host::Forge(host) = host { Some(host) } else { None };
     if parts.headers.contains_key(git::HEADER) {
-        return Ok(git::answer(run, &parts, body).await);
+        return Ok(git::answer(run, forge, parts, body).await);
     }
     let method = parts.method.as_str().parse();
     let method = method
         .map_err(|error: BadMethod| Code::InvalidRequest.because(format!("Here {error}.")))?;
-    let mut request = HttpRequest::new(method, without_token(run, &parts));
+    let mut request = HttpRequest::new(method, without_token(run, parts));
     request.headers = headers(run, &parts.headers)?;
     request.body = collect(body).await?;
     let (name, base) = match host {
@@ -48,21 +63,56 @@ async fn translate(
             let base = format!("http://{host}/{name}");
             (name, base)
         }
-        Host::Gh(host) => (gh::credential_for(run, host, &request)?, format!("https://{host}")),
+        Host::Forge(host) => {
+            let name = gh::credential_for(run, host, &mut request)?;
+            if let Some(response) = gh::answer_by_rest(run, &name, &request).await? {
+                return Ok(response);
+            }
+            (name, format!("https://{host}"))
+        }
     };
     take_token_from_path(run, &mut request.target);
+    glab::name_by_path(run, &name, &mut request).await?;
     let exchange = Exchange::start(run, name, Request::Http(request)).await?;
     let rules = exchange.rules.clone();
     let mut response = exchange.response().await?;
-    rules.inspect(|rules| point_back(response.headers_mut(), rules, &base));
+    let Some(rules) = rules else { return Ok(response) };
+    point_back(response.headers_mut(), &rules, &base);
+    if forge.is_some()
+        && let Some(location) = redirect(&response)
+        && !location.starts_with(&format!("{base}/"))
+    {
+        run.downloads.offer(location, &rules);
+    }
     Ok(response)
 }
 
+/// A read of the run's own, under the same rules as any. Absent unless it gives JSON with a 2xx.
+pub async fn look_up(
+    run: &Run,
+    name: &CredentialName,
+    target: &str,
+) -> Result<Option<Value>, Outcome> {
+    let request = Request::Http(HttpRequest::new(Method::Get, target));
+    let response = Exchange::start(run, name.clone(), request).await?.response().await?;
+    if !response.status().is_success() {
+        return Ok(None);
+    }
+    let body = Limited::new(response.into_body(), STREAM_BODY_LIMIT).collect().await;
+    Ok(body.ok().and_then(|body| serde_json::from_slice(&body.to_bytes()).ok()))
+}
+
+pub fn redirect(response: &Response) -> Option<&str> {
+    let location = response.headers().get(LOCATION)?.to_str().ok();
+    location.filter(|_| response.status().is_redirection())
+}
+
+#[derive(Clone, Copy)]
 enum Host<'a> {
     /// The path starts with a credential's name.
     Ours(&'a str),
-    /// gh, and git on its behalf, name the real host.
-    Gh(&'a str),
+    /// gh names the real host, as git does on its behalf or glab's.
+    Forge(&'a str),
 }
 
 fn admit<'a>(run: &Run, door: Door, parts: &'a Parts) -> Result<Host<'a>, Refusal> {
@@ -82,12 +132,12 @@ fn admit<'a>(run: &Run, door: Door, parts: &'a Parts) -> Result<Host<'a>, Refusa
             Ok(Host::Ours(host))
         }
         Door::Unix if host == "localhost" => Ok(Host::Ours(host)),
-        Door::Unix => Ok(Host::Gh(host)),
+        Door::Unix => Ok(Host::Forge(host)),
         Door::Tcp
             if parts.headers.contains_key(git::HEADER)
-                && run.with.iter().any(|it| gh::host_of(it) == Some(host)) =>
+                && run.with.iter().any(|it| git::forge_of(it) == Some(host)) =>
         {
-            Ok(Host::Gh(host))
+            Ok(Host::Forge(host))
         }
         Door::Tcp => refuse("The Host header is not this run's. Send requests to $POSTERN_URL."),
     }
@@ -169,11 +219,13 @@ pub async fn whole(headers: &HeaderMap, body: Incoming) -> Result<Bytes, Refusal
         .decoded()
 }
 
-/// Turns links to the credential's own origins into links to `base`.
+/// Turns links to the origins of the credential's API into links to `base`.
 fn point_back(headers: &mut HeaderMap, rules: &Credential, base: &str) {
     let relink = |url: &str| {
-        let on_origin =
-            rules.endpoints().filter_map(|endpoint| url.strip_prefix(endpoint.origin.as_str()));
+        let on_origin = rules.capabilities.iter().filter_map(|it| match &it.scope {
+            Scope::Http(scope) => url.strip_prefix(scope.endpoint.origin.as_str()),
+            _ => None,
+        });
         let relative = Some(url).filter(|url| url.starts_with('/') && !url.starts_with("//"));
         let rest = on_origin
             .chain(relative)

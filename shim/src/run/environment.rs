@@ -1,7 +1,8 @@
 //! What the command finds in its environment.
 
-use super::{Run, gh, git, listen::SOCKET};
-use std::{env, io, path::Path, process::Command};
+use super::{Run, gh, git, glab, listen::SOCKET};
+use std::path::{Path, PathBuf};
+use std::{env, io, process::Command};
 
 const PROXIES: [&str; 4] = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"];
 const EXEMPTIONS: [&str; 2] = ["no_proxy", "NO_PROXY"];
@@ -17,6 +18,7 @@ pub fn prepare(run: &Run, folder: &Path, command: &mut Command) -> io::Result<()
     }
     git::point_at_run(run, folder, command)?;
     gh::point_at_run(run, folder, command)?;
+    glab::point_at_run(run, folder, command)?;
     for credential in &run.with {
         let url = format!("{url}/{}", credential.name);
         for (name, value) in &credential.env {
@@ -26,8 +28,16 @@ pub fn prepare(run: &Run, folder: &Path, command: &mut Command) -> io::Result<()
     Ok(())
 }
 
-/// Whether the user's settings keep `host` away from every proxy.
+/// Where a tool keeps the user's settings: in the folder that `variable` names, or in the usual one.
+pub fn users_folder(variable: &str, usual: &str) -> Option<PathBuf> {
+    let path = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+    let config = || path("XDG_CONFIG_HOME").or_else(|| Some(env::home_dir()?.join(".config")));
+    path(variable).or_else(|| Some(config()?.join(usual)))
+}
+
+/// Whether the user's settings keep `host`, which may have a port, away from every proxy.
 pub fn is_exempt(host: &str) -> bool {
+    let host = host.split(':').next().unwrap_or_default();
     exemptions().any(|listed| {
         listed == "*" || format!(".{host}").ends_with(&format!(".{}", listed.trim_matches('.')))
     })

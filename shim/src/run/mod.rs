@@ -5,6 +5,7 @@ mod api;
 mod environment;
 mod gh;
 mod git;
+mod glab;
 mod listen;
 
 use crate::call::{GLANCE, ask, begin, carry};
@@ -62,6 +63,9 @@ struct Run {
     with: Vec<Credential>,
     /// The rules as last heard of. The front decides by its own copy, and corrects an old one.
     known: Mutex<HashMap<CredentialName, (Credential, CredentialVersion)>>,
+    moves: git::Moves,
+    downloads: gh::Downloads,
+    projects: glab::Projects,
 }
 
 /// Gives the command's exit code, or dies of the signal that it died of.
@@ -108,6 +112,9 @@ async fn launch(
         authority: doors.authority()?,
         with,
         known: Mutex::new(known),
+        moves: git::Moves::default(),
+        downloads: gh::Downloads::default(),
+        projects: glab::Projects::default(),
     });
     environment::prepare(&run, doors.folder(), &mut command)?;
     let program = quoted(&command.get_program().to_string_lossy());

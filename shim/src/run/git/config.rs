@@ -4,9 +4,9 @@
 //! character that could continue that name, which sends such a URL where it went before.
 
 use super::HEADER;
-use crate::run::{Run, environment, gh};
+use crate::run::{Run, environment};
 use protocol::rules::{Credential, Scope, Service, git::GitScope};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::{Command, Stdio};
 use std::{env, fs, io, path::Path};
 
@@ -44,21 +44,15 @@ pub fn point_at_run(run: &Run, folder: &Path, command: &mut Command) -> io::Resu
 
 impl Plan {
     fn add(&mut self, run: &Run, credential: &Credential) {
-        // gh finds its repository in `git remote -v`, which shows rewritten URLs. So those keep
-        // their host, and reach us as their proxy.
-        let (host, proxy) = match gh::host_of(credential) {
+        // gh and glab find their repository in `git remote -v`, which shows rewritten URLs. So those
+        // keep their host, and reach us as their proxy. A user name in a URL would make git warn.
+        let (base, proxy) = match super::forge_of(credential) {
             Some(host) if !environment::is_exempt(host) => {
-                (host, format!("http://{}", run.authority))
+                (format!("http://{host}/"), format!("http://{}", run.authority))
             }
-            _ => (&*run.authority, String::new()),
+            _ => (format!("http://{}/{}/", run.authority, credential.name), String::new()),
         };
-        // The user name confines these settings to our own URLs.
-        let (name, token) = (&credential.name, &run.token);
-        let base = format!("http://{name}@{host}/");
-        self.settings += &format!(
-            "[http {}]\nproxy = {proxy}\nextraHeader = {HEADER}: {name}\nextraHeader = Postern-Token: {token}\n",
-            quote(&base)
-        );
+        let mut ours = BTreeSet::new();
         for capability in &credential.capabilities {
             let Scope::Git(scope) = &capability.scope else { continue };
             for repository in &scope.repositories {
@@ -66,7 +60,20 @@ impl Plan {
                 for url in urls(credential, scope, start) {
                     self.capture(url, format!("{base}{start}"), open);
                 }
+                // git matches these by whole segments.
+                if open {
+                    ours.insert(start.trim_end_matches(|c| c != '/').to_owned());
+                } else {
+                    ours.extend([start.to_owned(), format!("{start}.git")]);
+                }
             }
+        }
+        for path in ours {
+            self.settings += &format!(
+                "[http {}]\nproxy = {proxy}\nextraHeader = {HEADER}: {}\n",
+                quote(&format!("{base}{path}")),
+                run.token
+            );
         }
     }
 

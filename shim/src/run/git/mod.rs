@@ -2,8 +2,10 @@
 
 mod config;
 mod push;
+mod repository;
 
 pub use config::point_at_run;
+pub use repository::{Moves, forge_of};
 
 use super::Run;
 use super::answer::{self, Exchange, Response};
@@ -18,13 +20,20 @@ use protocol::outcome::State;
 use protocol::pktline::{self, Commands, FLUSH};
 use protocol::refusal::{Code, Refusal};
 use protocol::request::{GitAction, GitRequest, Request};
-use protocol::text::{Inert, clip};
+use protocol::rules::Credential;
+use protocol::text::{Inert, clip, quoted};
 use push::{data, read_commands, send_pack};
+use repository::Asked;
 
-/// Marks a request as git's, and names its credential.
+/// Marks a request as git's, and carries the run's token.
 pub const HEADER: &str = "postern-git";
 const FETCH_RESULT: &str = "application/x-git-upload-pack-result";
 const PUSH_RESULT: &str = "application/x-git-receive-pack-result";
+const REDIRECTS: usize = 5;
+/// Of a push's answer: the report, words for the user, and words that end the push.
+const REPORT_BAND: u8 = 1;
+const PROGRESS_BAND: u8 = 2;
+const ERROR_BAND: u8 = 3;
 
 /// Why a step has no answer from git on the server.
 struct Problem {
@@ -53,26 +62,26 @@ impl From<Refusal> for Problem {
 struct Step<'a> {
     run: &'a Run,
     parts: &'a Parts,
-    repository: &'a str,
+    forge: Option<&'a str>,
+    path: &'a str,
 }
 
-/// Each step has its own way of making git show a message.
-pub async fn answer(run: &Run, parts: &Parts, body: Incoming) -> Response {
+/// Each step has its own way of making git show a message. `forge` is the host that git named,
+/// unless that was the run's own.
+pub async fn answer(run: &Run, forge: Option<&str>, parts: &Parts, body: Incoming) -> Response {
     let target = parts.uri.path_and_query().map_or("", |target| target.as_str());
     let step = |method: Method, suffix: &str| {
-        let repository = target.strip_prefix('/')?.strip_suffix(suffix)?.trim_end_matches('/');
-        (parts.method == method).then_some(Step { run, parts, repository })
+        let path = target.strip_prefix('/')?.strip_suffix(suffix)?.trim_end_matches('/');
+        (parts.method == method).then_some(Step { run, parts, forge, path })
     };
     let outcome = if let Some(step) = step(Method::POST, "/git-receive-pack") {
         return step.push(body).await;
     } else if let Some(step) = step(Method::POST, "/git-upload-pack") {
-        let fetched =
-            async { step.relay(GitAction::Fetch(api::whole(&parts.headers, body).await?)).await };
-        return fetched.await.unwrap_or_else(|problem| problem.as_packet(FETCH_RESULT));
+        return step.fetch(body).await.unwrap_or_else(|problem| problem.as_packet(FETCH_RESULT));
     } else if let Some(step) = step(Method::GET, "/info/refs?service=git-upload-pack") {
-        step.relay(GitAction::AdvertiseFetch).await
+        step.advertise(GitAction::AdvertiseFetch).await
     } else if let Some(step) = step(Method::GET, "/info/refs?service=git-receive-pack") {
-        step.relay(GitAction::AdvertisePush).await
+        step.advertise(GitAction::AdvertisePush).await
     } else {
         Err(Code::NotAllowed
             .because("Only git's fetch and push pass here, not LFS or archives.")
@@ -84,55 +93,99 @@ pub async fn answer(run: &Run, parts: &Parts, body: Incoming) -> Response {
 }
 
 impl Step<'_> {
-    async fn start(&self, action: GitAction) -> Result<Exchange, Problem> {
-        let header = |name| {
-            self.parts.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
-        };
-        let name = header(HEADER)
-            .parse()
-            .map_err(|_| Code::UnknownCapability.because("Postern-Git names no credential."))?;
-        let version_2 = header("git-protocol").contains("version=2");
-        let request = GitRequest { repository: self.repository.into(), version_2, action };
-        Ok(Exchange::start(self.run, name, Request::Git(request)).await?)
+    fn request(&self, action: GitAction) -> Result<(&Credential, GitRequest), Refusal> {
+        let protocol = self.parts.headers.get("git-protocol").and_then(|value| value.to_str().ok());
+        let version_2 = protocol.is_some_and(|protocol| protocol.contains("version=2"));
+        let mut request = GitRequest { repository: self.path.into(), version_2, action };
+        Ok((repository::credential_for(self.run, self.forge, &mut request)?, request))
     }
 
-    async fn relay(&self, action: GitAction) -> Result<Response, Problem> {
-        response(self.start(action).await?).await
+    async fn send(
+        &self,
+        credential: &Credential,
+        request: GitRequest,
+    ) -> Result<Exchange, Outcome> {
+        Exchange::start(self.run, credential.name.clone(), Request::Git(request)).await
+    }
+
+    /// The first step, and the only one whose redirects git itself would follow. Each hop is a
+    /// request of its own to the front.
+    async fn advertise(&self, action: GitAction) -> Result<Response, Problem> {
+        let (credential, mut request) = self.request(action)?;
+        let asked = Asked::new(credential, &request);
+        for _ in 0..=REDIRECTS {
+            let answered = self.send(credential, request.clone()).await?.response().await;
+            let response = answered.map_err(|outcome| {
+                let mut problem = Problem::from(outcome);
+                let why = repository::why_uncovered(credential, &request);
+                problem.words.extend(why.map(|why| format!("\npostern: {why}")));
+                problem
+            })?;
+            let Some(location) = api::redirect(&response) else {
+                self.run.moves.note(asked, request.repository);
+                return only_ok(response).await;
+            };
+            request.repository = repository::redirected(credential, &request, location)?;
+        }
+        let last = quoted(&request.repository);
+        let message = format!("The server keeps redirecting, last to {last}. Check the URL.");
+        Err(Code::BadResponse.because(message).into())
+    }
+
+    /// A later step goes where the first one ended, and so its card says where that is.
+    async fn start(&self, action: GitAction) -> Result<Exchange, Problem> {
+        let (credential, mut request) = self.request(action)?;
+        request.repository = self.run.moves.find(Asked::new(credential, &request));
+        Ok(self.send(credential, request).await?)
+    }
+
+    async fn fetch(&self, body: Incoming) -> Result<Response, Problem> {
+        let wants = api::whole(&self.parts.headers, body).await?;
+        only_ok(self.start(GitAction::Fetch(wants)).await?.response().await?).await
     }
 
     async fn push(&self, mut body: Incoming) -> Response {
-        let (commands, outcome) = match read_commands(&mut body).await {
-            Err(refusal) => (Commands::default(), Err(Problem::from(refusal))),
+        let mut held = Vec::new();
+        let (commands, outcome) = match read_commands(&mut body, &mut held).await {
+            Err(refusal) => (None, Err(Problem::from(refusal))),
             // git's probe before a large push.
             Ok((commands, _)) if commands.updates.is_empty() => {
                 return answer::whole(StatusCode::OK, PUSH_RESULT, "");
             }
             Ok((commands, start)) => {
-                let (updates, features) = (commands.updates.clone(), commands.features.clone());
                 let pushed = async {
-                    let mut exchange = self.start(GitAction::Push { updates, features }).await?;
+                    let mut exchange = self.start(commands.clone().into()).await?;
                     send_pack(&mut exchange, start, &mut body).await?;
                     Ok(exchange)
                 };
-                (commands, pushed.await)
+                let pushed = pushed.await;
+                (Some(commands), pushed)
             }
         };
         // git reads nothing until it has sent everything.
         while let Ok(Some(_)) = data(&mut body).await {}
-        async { response(outcome?).await }
-            .await
-            .unwrap_or_else(|problem| problem.as_report(&commands))
+        let problem = match async { only_ok(outcome?.response().await?).await }.await {
+            Ok(response) => return response,
+            Err(problem) => problem,
+        };
+        match commands {
+            Some(commands) => problem.as_report(&commands),
+            None if memchr::memmem::find(&held, b" side-band").is_some() => {
+                in_bands(&[(ERROR_BAND, problem.words.as_bytes())])
+            }
+            None => problem.as_packet(PUSH_RESULT),
+        }
     }
 }
 
 /// Any status but 200 becomes a problem: git would follow a redirect, or ask for a password.
-async fn response(exchange: Exchange) -> Result<Response, Problem> {
-    let response = exchange.response().await?;
+async fn only_ok(response: Response) -> Result<Response, Problem> {
     let status = response.status();
     if status == StatusCode::OK {
         return Ok(response);
     }
     let mut words = format!("postern: The server answered {status}.");
+    words.extend(api::redirect(&response).map(|to| format!(" It redirects to {}.", quoted(to))));
     if response
         .headers()
         .get(CONTENT_TYPE)
@@ -158,8 +211,11 @@ impl Problem {
     /// The words on the progress band, and each ref as rejected if it certainly did not move.
     fn as_report(&self, commands: &Commands) -> Response {
         let has = |prefix| commands.features.iter().any(|feature| feature.starts_with(prefix));
-        if !has("side-band") || !has("report-status") {
+        if !has("side-band") {
             return self.as_packet(PUSH_RESULT);
+        }
+        if !has("report-status") {
+            return in_bands(&[(ERROR_BAND, self.words.as_bytes())]);
         }
         let mut report = Vec::new();
         if self.had_no_effect {
@@ -172,13 +228,18 @@ impl Problem {
             }
             report.extend(FLUSH);
         }
-        let (words, mut packets) = (format!("{}\n", self.words), Vec::new());
-        for (band, bytes) in [(2, words.as_bytes()), (1, &report)] {
-            for part in bytes.chunks(pktline::LONGEST - 1) {
-                pktline::write(&[&[band], part].concat(), &mut packets);
-            }
-        }
-        packets.extend(FLUSH);
-        answer::whole(StatusCode::OK, PUSH_RESULT, packets)
+        let words = format!("{}\n", self.words);
+        in_bands(&[(PROGRESS_BAND, words.as_bytes()), (REPORT_BAND, &report)])
     }
+}
+
+fn in_bands(bands: &[(u8, &[u8])]) -> Response {
+    let mut packets = Vec::new();
+    for (band, bytes) in bands {
+        for part in bytes.chunks(pktline::LONGEST - 1) {
+            pktline::write(&[&[*band], part].concat(), &mut packets);
+        }
+    }
+    packets.extend(FLUSH);
+    answer::whole(StatusCode::OK, PUSH_RESULT, packets)
 }

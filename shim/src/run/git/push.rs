@@ -24,31 +24,31 @@ pub async fn data(body: &mut Incoming) -> Result<Option<Bytes>, Refusal> {
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }
 
-/// The commands, and the start of the pack.
-pub async fn read_commands(body: &mut Incoming) -> Result<(Commands, Bytes), Refusal> {
-    let malformed = || {
-        Code::InvalidRequest
-            .because("The push is signed, too long or malformed. Push without --signed.")
-    };
-    let (mut held, mut wanted) = (Vec::new(), MIB / 4);
+/// The commands, and the start of the pack. What has been read by then is in `held`.
+pub async fn read_commands(
+    body: &mut Incoming,
+    held: &mut Vec<u8>,
+) -> Result<(Commands, Bytes), Refusal> {
+    let mut wanted = MIB / 4;
     loop {
         while held.len() < wanted
             && let Some(more) = data(body).await?
         {
             held.extend_from_slice(&more);
         }
-        match pktline::read_commands(&held).map_err(|_| malformed())? {
-            Some((commands, _))
-                if commands.features.iter().any(|feature| feature == "push-options") =>
-            {
-                return Err(
-                    Code::NotAllowed.because("A card cannot show push options. Push without -o.")
-                );
+        let flaw = match pktline::read_commands(held) {
+            Ok(Some((commands, pack))) => return Ok((commands, Bytes::copy_from_slice(pack))),
+            Ok(None) if held.len() >= wanted && wanted < COMMANDS_LIMIT => {
+                wanted *= 2;
+                continue;
             }
-            Some((commands, pack)) => return Ok((commands, Bytes::copy_from_slice(pack))),
-            None if held.len() < wanted || wanted >= COMMANDS_LIMIT => return Err(malformed()),
-            None => wanted *= 2,
-        }
+            Ok(None) => "The push's list of refs is cut short or past 16 MiB. Push fewer at once.",
+            Err(_) if memchr::memmem::find(held, b"push-cert\0").is_some() => {
+                "A signed push does not pass. Push with --no-signed."
+            }
+            Err(_) => "The push is malformed, or has a ref or an option that is not UTF-8.",
+        };
+        return Err(Code::InvalidRequest.because(flaw));
     }
 }
 

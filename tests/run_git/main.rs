@@ -1,6 +1,9 @@
 //! Real git and gh under `postern run`, against `git http-backend` and OpenSSH.
 #![cfg(test)]
 
+mod pushes;
+mod redirects;
+
 use kit::{Broker, CANARY, Output, Request, Response, Scratch, Server, Shell, Sshd, json};
 use std::path::Path;
 use std::process::Stdio;
@@ -242,7 +245,7 @@ fn other_remotes_and_the_users_own_settings_work_as_before() {
     }
     for path in ["org/app", "org/app.git", "org/app/", "org/app2.git", "team/x.git"] {
         let listed = shell.sh(&urls(path)).ok().stdout;
-        assert_eq!(listed.matches("http://forge@127.0.0.1:").count(), 2, "{listed}");
+        assert_eq!(listed.matches("http://127.0.0.1:").count(), 2, "{listed}");
     }
     shell.sh(&format!("git clone {}", forge.url("app-other.git"))).ok();
     assert!(forge.server.requests().is_empty());
