@@ -294,6 +294,28 @@ mod screen {
         }
     }
 
+    // P11
+    #[test]
+    fn a_role_that_is_stuck_cannot_keep_the_vault_open_over_a_sleep() {
+        for role in ["front", "vault"] {
+            let (mut desk, server) = (Desk::new(), Server::plain(|_| Response::text("ok")));
+            let _agent = desk.agent_at_work(&server, &["approve"]);
+            let (holders, stuck) = (desk.holders(), desk.broker.pid_of(role));
+            kill(nix::unistd::Pid::from_raw(stuck.cast_signed()), Signal::SIGSTOP).unwrap();
+            assert_eq!(desk.sleep(&holders), [0; 0], "{role}");
+        }
+    }
+
+    #[test]
+    fn a_locked_vault_holds_up_no_sleep_and_opens_afterwards() {
+        let mut desk = Desk::new();
+        desk.broker.cli(&["lock"]).ok();
+        desk.sleep(&[]);
+        desk.send("wake");
+        desk.broker.unlock();
+        assert_eq!(desk.broker.status()["state"], "unlocked");
+    }
+
     #[test]
     fn a_grant_approved_with_keep_holds_up_no_sleep_and_outlasts_it() {
         let (mut desk, server) = (Desk::new(), Server::plain(|_| Response::text("ok")));

@@ -55,6 +55,7 @@ async fn serve(
                 FromFront::Inspect(id) => callers.inspect(id),
                 FromFront::Release(id) => callers.release(id),
                 FromFront::Summon => broker.desktop.summon(),
+                FromFront::Sleeping(fate) => broker.sleep.hear(fate),
             },
             socket = agents.accept() => if callers.connected.len() + arriving.len() < MOST_CALLERS {
                 broker.desktop.look_again();

@@ -102,7 +102,7 @@ async fn supervise(broker: &Rc<Broker>, endpoint: &Endpoint, nohup: bool) -> Res
     // Only here is a failure to start final.
     let (front, vault) = tokio::try_join!(front::start(broker), vault::start(broker))?;
     tracing::info!("serving {:?}; the vault is locked until `postern unlock`", broker.home.path());
-    let sleeping = async || broker.sleep.prepare().await;
+    let sleeping = async || broker.sleep.prepare(broker.front.control()).await;
     let outcome = tokio::select! {
         biased;
         () = zygote.exited() => Err(Error::ZygoteDied),

@@ -44,6 +44,7 @@ async fn until_locked(
         tokio::select! {
             // A vault that has asked to be ended is given no more connections.
             biased;
+            () = broker.sleep.due() => return Ok(()),
             order = orders.next() => match order? {
                 FromVault::Start(plan) => executor::start(broker, plan),
                 FromVault::Stop(credential) => executor::stop(broker, credential),

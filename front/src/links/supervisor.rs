@@ -4,7 +4,7 @@ use super::{agent, vault};
 use crate::broker::Broker;
 use crate::shared::{Front, State, Task};
 use protocol::ids::CredentialName;
-use protocol::messages::control::{FromFront, ToFront};
+use protocol::messages::control::{Fate, FromFront, ToFront};
 use protocol::messages::job::Report;
 use protocol::refusal::Code;
 use protocol::wire::{self, Reader, WireError};
@@ -62,6 +62,14 @@ fn take(
         ToFront::NoExecutor { credential, cause } => no_executor(broker, &credential, &cause),
         ToFront::Facts(facts) => (broker.facts, broker.changes) = (facts, broker.changes + 1),
         ToFront::ScreenLocked => broker.screen_locked(),
+        ToFront::Sleeping => {
+            broker.screen_locked();
+            let is_kept =
+                broker.list_sessions(false).iter().any(|session| !session.grants.is_empty());
+            let otherwise = if state.may_note { Fate::Locking } else { Fate::Locked };
+            let fate = if is_kept { Fate::Kept } else { otherwise };
+            state.supervisor.send(&FromFront::Sleeping(fate));
+        }
     }
     Ok(())
 }

@@ -33,6 +33,8 @@ pub enum ToFront {
     Facts(Facts),
     /// The screen was locked, or the machine is going to sleep.
     ScreenLocked,
+    /// As `ScreenLocked`, but the machine waits, and so does the supervisor for `Sleeping`.
+    Sleeping,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -43,6 +45,17 @@ pub enum FromFront {
     Release(CallerId),
     /// Someone waits for the owner, and no console is open.
     Summon,
+    Sleeping(Fate),
+}
+
+/// What a sleep does to the vault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fate {
+    /// A grant that was approved with `--keep` holds it open.
+    Kept,
+    Locking,
+    /// It was so already.
+    Locked,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
