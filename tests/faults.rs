@@ -99,6 +99,26 @@ fn a_read_only_journal_lets_nothing_happen_and_goes_on_when_it_can_be_written() 
 }
 
 #[test]
+fn doctor_and_status_name_what_made_the_journal_refuse_a_call_for_as_long_as_it_lasts() {
+    let mut broker = Broker::new();
+    broker.init();
+    broker.serve();
+    // A locked broker writes nothing of its own accord, so no line is owed.
+    let length = fs::metadata(broker.home().join("journal/000000000001.jsonl")).unwrap().len();
+    limit(&broker, "front", &format!("--fsize={}:", length + 50));
+    let refused = broker.cli(&["call", "list_capabilities"]).json();
+    assert_eq!(refused["error"]["code"], "journal_unavailable");
+    let cause = "the journal cannot be written, because a limit on the size of files";
+    assert!(broker.cli(&["doctor"]).fails(1, "").stdout.contains(cause));
+    assert!(broker.cli(&["status"]).stdout.contains(cause));
+
+    limit(&broker, "front", "--fsize=unlimited:");
+    broker.cli(&["doctor"]).ok();
+    broker.unlock();
+    broker.cli(&["log", "verify"]).ok();
+}
+
+#[test]
 fn past_256_mib_the_oldest_result_is_dropped_under_a_memory_cap() {
     let server = Server::plain(|_| Response::text(vec![b'x'; 64 * MIB]));
     let broker = Broker::start();

@@ -190,6 +190,34 @@ fn setup_hardens_through_sudo_and_takes_the_service_along() {
     });
 }
 
+#[test]
+#[ignore = "needs root: use scripts/test"]
+fn doctor_and_status_name_what_is_wrong_with_a_disk_that_they_cannot_look_at() {
+    in_test_root(|machine| {
+        root("mount -o remount,size=4m,nr_inodes=200 /var/lib");
+        let (machine, _server) = machine.with_credential();
+        let _serving = machine.serve();
+        let vault = machine.home().join("private/vault").display().to_string();
+        for (harm, mend, cause) in [
+            ("! cat /dev/zero >/var/lib/f", "rm /var/lib/f", "the disk is full"),
+            ("cd /var/lib; ! touch $(seq -f f%g 200)", "rm /var/lib/f*", "the disk has no inodes"),
+            (&*format!("chmod u-w {vault}"), &*format!("chmod u+w {vault}"), "its permissions"),
+            (
+                &format!("mount -o bind,ro {vault} {vault}"),
+                &format!("umount {vault}"),
+                "the disk is read-only",
+            ),
+        ] {
+            root(harm);
+            let cause = format!("cannot be written, because {cause}");
+            assert!(machine.cli(&["doctor"]).fails(1, "").stdout.contains(&cause), "{cause}");
+            assert!(machine.cli(&["status"]).stdout.contains(&cause), "{cause}");
+            root(mend);
+            assert!(machine.cli(&["status", "--json"]).json()["storage"].is_null());
+        }
+    });
+}
+
 // P22
 #[test]
 #[ignore = "needs root: use scripts/test"]

@@ -1,9 +1,10 @@
 //! Whether a folder can be written to, and if not, why.
 
-use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::statvfs::statvfs;
-use std::io::{self, ErrorKind, Write};
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 /// More than a file system keeps inside an inode.
@@ -58,9 +59,10 @@ pub fn try_writing(folder: &Path) -> Result<(), Obstacle> {
 
 /// A file that is not there yet is no obstacle.
 pub fn may_change(file: &Path) -> Result<(), Obstacle> {
-    match nix::unistd::access(file, nix::unistd::AccessFlags::W_OK) {
-        Ok(()) | Err(Errno::ENOENT) => Ok(()),
-        Err(errno) => Err(io::Error::from(errno).kind().into()),
+    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+    match File::options().write(true).custom_flags(flags).open(file) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error.kind().into()),
+        _ => Ok(()),
     }
 }
 

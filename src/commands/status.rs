@@ -19,8 +19,6 @@ pub fn run(home: &Home, format: Format) -> Outcome {
     let left = status.locks_at.map(|moment| moment.since(Moment::now()));
     let credentials = unlocked.map(|unlocked| unlocked.credentials);
     let facts = &status.facts;
-    let unwritable = home.check_storage().err().filter(|_| !home.is_behind_group());
-    let unwritable = output::word(&unwritable);
     if format.json {
         let entry = |Running { role, pid, credential }: &Running| {
             present(json!({"role": role, "pid": pid, "credential": credential}))
@@ -36,7 +34,7 @@ pub fn run(home: &Home, format: Format) -> Outcome {
             "cards": status.cards,
             "alarm": status.alarm,
             "fault": fault,
-            "storage": unwritable,
+            "storage": facts.unwritable,
             "processes": Vec::from_iter(facts.processes.iter().map(entry)),
         }));
     }
@@ -55,7 +53,7 @@ pub fn run(home: &Home, format: Format) -> Outcome {
     };
     let rows = [
         ("state", Some(state)),
-        ("STORAGE", unwritable),
+        ("STORAGE", facts.unwritable.clone()),
         ("VAULT", fault),
         ("JOURNAL", status.alarm.map(|alarm| format!("{alarm} (see `postern log verify`)"))),
         ("credentials", credentials.map(|count| count.to_string())),

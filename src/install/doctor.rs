@@ -9,6 +9,7 @@ use crate::output::{self, Format};
 use clap::ValueEnum;
 use os::hardened::PROGRAM;
 use os::home::Home;
+use protocol::messages::owner::Ask;
 use serde::Serialize;
 use std::fmt::Display;
 use std::path::Path;
@@ -94,10 +95,16 @@ fn check_home(home: &Home) -> Found {
 
 /// `None` where nobody can look.
 fn storage(home: &Home) -> Option<Found> {
-    let is_ours = !home.is_behind_group() && home.check().is_ok();
-    Some(match is_ours.then(|| home.check_storage())? {
-        Ok(()) => Verdict::Ok.as_in("the journal and the vault can be written"),
-        Err(unwritable) => Verdict::Fault.as_in(unwritable),
+    // The broker looks again whenever its vault is asked something.
+    let status = vault::exchange(home, &Ask::State).and_then(|_| Desk::open(home)?.status());
+    let unwritable = match status {
+        Ok(status) => status.facts.unwritable,
+        Err(_) if home.is_behind_group() || home.check().is_err() => return None,
+        Err(_) => output::word(&home.check_storage().err()),
+    };
+    Some(match unwritable {
+        None => Verdict::Ok.as_in("the journal and the vault can be written"),
+        Some(unwritable) => Verdict::Fault.as_in(unwritable),
     })
 }
 

@@ -17,6 +17,7 @@ use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 pub struct Broker {
     pub home: Home,
@@ -28,6 +29,7 @@ pub struct Broker {
     pub vault: Slot<ToVault>,
     pub zygote: Rc<Zygote<Order>>,
     hardened: bool,
+    unwritable: RefCell<Option<String>>,
 }
 
 /// The front's or the vault's place, which is empty while it restarts.
@@ -37,6 +39,7 @@ impl Broker {
     pub fn new(home: Home, zygote: Zygote<Order>, desktop: Desktop) -> Self {
         Self {
             hardened: home.is_hardened(),
+            unwritable: RefCell::default(),
             home,
             desktop,
             roots: Roots::default(),
@@ -103,7 +106,22 @@ impl Broker {
         let executors = self.executors.borrow();
         let processes = own.chain(executors.values().map(Executor::running)).collect();
         let (hardened, desktop) = (self.hardened, self.desktop.is_present());
-        front.send(&ToFront::Facts(Facts { hardened, desktop, processes }));
+        let unwritable = self.unwritable.borrow().clone();
+        front.send(&ToFront::Facts(Facts { hardened, desktop, unwritable, processes }));
+    }
+
+    /// For `status` and `doctor`, which cannot look into a hardened home.
+    pub async fn look_at_storage(&self) {
+        let home = self.home.clone();
+        let look = tokio::task::spawn_blocking(move || home.check_storage());
+        // A disk that stalls must not hold up a lock.
+        let Ok(Ok(found)) = tokio::time::timeout(Duration::from_secs(1), look).await else {
+            return;
+        };
+        let unwritable = found.err().map(|why| why.to_string());
+        if self.unwritable.replace(unwritable.clone()) != unwritable {
+            self.announce();
+        }
     }
 }
 

@@ -51,7 +51,10 @@ async fn until_locked(
                 FromVault::Noted(checkpoint) => _ = noted.send_replace(Some(checkpoint)),
                 FromVault::Lock => return Ok(()),
             },
-            owner = owners.accept() => vault.send_with(&ToVault::Owner, owner),
+            owner = owners.accept() => {
+                broker.look_at_storage().await;
+                vault.send_with(&ToVault::Owner, owner);
+            }
         }
     }
 }

@@ -18,10 +18,14 @@ const PATIENCE: u32 = 3;
 const FIRST_QUIET: Duration = Duration::from_secs(60);
 
 impl Broker {
-    pub fn status(&self) -> Status {
+    pub fn status(&mut self) -> Status {
+        let mut facts = self.facts.clone();
+        if let (None, Some(kind)) = (&facts.unwritable, self.journal.obstacle()) {
+            facts.unwritable = Some(os::home::Unwritable("journal", kind.into()).to_string());
+        }
         Status {
             locks_at: self.vault.as_ref().map(|vault| vault.locks_at),
-            facts: self.facts.clone(),
+            facts,
             sessions: self.sessions.values().filter(|session| !session.revoked).count(),
             cards: self.cards.len(),
             unlock_wanted: !self.parked.is_empty(),

@@ -31,6 +31,8 @@ pub struct Journal {
     key: Option<Digest>,
     /// The last sync failed.
     pub failing: Option<io::ErrorKind>,
+    /// Why the last line that was announced could not be written, and its length.
+    refused: Option<(io::ErrorKind, usize)>,
     text: Vec<u8>,
 }
 
@@ -52,9 +54,9 @@ impl Journal {
             Some(Segment { first, file: file.into(), length, full_at: SEGMENT_SIZE })
         });
         let (ledger, last) = (found.ledger, found.last);
-        let (owed, written, key, failing, text) = Default::default();
+        let (owed, written, key, failing, refused, text) = Default::default();
         let mut journal =
-            Self { directory, ledger, last, segment, owed, written, key, failing, text };
+            Self { directory, ledger, last, segment, owed, written, key, failing, refused, text };
         journal.record(Line::of(Event::BrokerStarted));
         if !found.torn.is_empty() {
             let cause = Some(clip(&Inert(found.torn).to_string(), 4096));
@@ -77,7 +79,9 @@ impl Journal {
         if let Some(kind) = self.failing {
             return Err(kind.into());
         }
-        self.write(&mut line)?;
+        let written = self.write(&mut line);
+        self.refused = written.as_ref().err().map(|error| (error.kind(), self.text.len()));
+        written?;
         self.ledger.follow(line);
         Ok(())
     }
@@ -98,6 +102,21 @@ impl Journal {
         }
         self.written = None;
         Ok(())
+    }
+
+    /// Why no line can be written now. After a refusal it tries as many spaces, and takes them back.
+    pub fn obstacle(&mut self) -> Option<io::ErrorKind> {
+        if let Err(error) = self.catch_up() {
+            return Some(error.kind());
+        }
+        if let (Some((_, length)), Some(segment)) = (self.refused, &self.segment) {
+            let tried = (&*segment.file).write_all(&vec![b' '; length]);
+            self.refused = tried.err().map(|error| (error.kind(), length));
+            if segment.file.set_len(segment.length).is_err() {
+                self.segment = None;
+            }
+        }
+        self.failing.or(self.refused.map(|(kind, _)| kind))
     }
 
     pub fn is_behind(&self) -> bool {

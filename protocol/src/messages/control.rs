@@ -63,6 +63,8 @@ pub struct Facts {
     pub hardened: bool,
     /// Whether `Summon` can raise a dialog.
     pub desktop: bool,
+    /// Why the journal or the vault cannot be written, as of the last connection to `owner.sock`.
+    pub unwritable: Option<String>,
     pub processes: Vec<Running>,
 }
 
