@@ -140,6 +140,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // Before anything that waits, during which the parent could exit.
+    os::parent::Parent::original();
     os::memory::keep_spare_pages();
     run(Cli::parse()).map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
 }

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 use kit::{Agent, Broker, CANARY, Process, Response, Server, alive, eventually, json, kill};
+use std::io::Write;
 use std::process::{Command, Stdio};
 
 /// Runs its arguments, and then stays: on Linux as the adopter of their orphans.
@@ -76,6 +77,25 @@ fn a_shim_that_starts_as_an_orphan_opens_no_session() {
         assert_eq!(sessions_opened(&broker), 0);
         assert!(adopter.log().contains(said), "{}", adopter.log());
     }
+}
+
+// P9
+#[test]
+fn a_call_whose_agent_dies_while_it_reads_its_arguments_opens_no_session() {
+    let (broker, _server) = broker();
+    let mut command = agent(&broker, "together", "\"$POSTERN\" call http_request -", "wait");
+    let mut adopter = Process::spawn(command.stdin(Stdio::piped()));
+    let mut input = adopter.child.stdin.take().unwrap();
+    // More than a pipe holds, so it is reading when this returns.
+    input.write_all(&vec![b' '; 2 << 20]).unwrap();
+    let (agent, shim) = pids(&broker);
+    kill(agent);
+    eventually("the agent's end", || !alive(agent));
+    input.write_all(READ.as_bytes()).unwrap();
+    drop(input);
+    eventually("the call's end", || !alive(shim));
+    assert!(adopter.log().contains("has exited"), "{}", adopter.log());
+    assert_eq!(sessions_opened(&broker), 0);
 }
 
 /// On macOS an orphan is no descendant.
