@@ -147,7 +147,7 @@ fn a_bad_secret_is_refused_by_its_cause_and_never_echoed() {
         (b"\n", "is empty"),
         (b"zq", "under 3 bytes"),
         (b"zq9a\nzq9b", "more than one line"),
-        (b"zq9a\n\n", "more than one line"),
+        (b"zq9a\n\nzq9b\n", "more than one line"),
         (b"zq9a \n", "ends with a space"),
         (b"\"zq9a\"\n", "in quotes"),
         (b"zq9\x1ba", "control character"),
@@ -186,7 +186,7 @@ fn a_passphrase_is_the_same_with_a_mark_a_line_end_or_decomposed_accents() {
         |text: &str| broker.cli(&["unlock", "--passphrase-file", &broker.file("tried", text)]);
     unlock("un cafe\u{301} tre\u{300}s serre\u{301}\n").ok();
     unlock("\u{feff}un café très serré\r\n").ok();
-    unlock("un café très serré\n\n").fails(1, "more than one line");
+    unlock("un café\ntrès serré\n").fails(1, "more than one line");
     unlock("un café très serré \n").fails(1, "ends with a space");
     unlock("un cafe tres serre").fails(1, "is wrong");
 }

@@ -215,7 +215,7 @@ pub enum SecretFlaw {
     Long,
     #[error("is not UTF-8 text; save it as plain UTF-8")]
     Encoding,
-    #[error("has more than one line; give it alone on one line, with no blank line after it")]
+    #[error("has more than one line; give it alone on one line")]
     Lines,
     #[error("holds a tab or another control character; remove it")]
     Control,
