@@ -98,6 +98,17 @@ fn a_call_whose_agent_dies_while_it_reads_its_arguments_opens_no_session() {
     assert_eq!(sessions_opened(&broker), 0);
 }
 
+// P7
+#[test]
+fn a_run_whose_parent_has_exited_asks_in_its_own_name() {
+    let (broker, _server) = broker();
+    let _adopter =
+        Process::spawn(&mut agent(&broker, "apart", &late("run --with api -- true"), ":"));
+    let ((_, run), card) = (pids(&broker), broker.wait_for_card("grant"));
+    broker.deny(&card);
+    assert_eq!(card["verified"]["pid"], run);
+}
+
 /// On macOS an orphan is no descendant.
 #[cfg(target_os = "linux")]
 #[test]

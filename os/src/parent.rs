@@ -17,7 +17,7 @@ impl Parent {
         static ORIGINAL: OnceLock<Parent> = OnceLock::new();
         *ORIGINAL.get_or_init(|| {
             let parent = getppid();
-            Self((!has_adopted_us(parent)).then_some(parent))
+            Self((!has_adopted(parent, getpid())).then_some(parent))
         })
     }
 
@@ -40,10 +40,11 @@ impl Parent {
     }
 }
 
-/// A child is in its parent's session, unless it has begun one of its own.
-fn has_adopted_us(parent: Pid) -> bool {
-    match (getsid(None), getsid(Some(parent))) {
-        (Ok(ours), Ok(theirs)) => ours != theirs && ours != getpid(),
+/// Whether `parent` plainly did not start `child`. A child is in its parent's session, unless it has
+/// begun one of its own.
+pub fn has_adopted(parent: Pid, child: Pid) -> bool {
+    match (getsid(Some(parent)), getsid(Some(child))) {
+        (Ok(parents), Ok(childs)) => parents != childs && childs != child,
         _ => false,
     }
 }

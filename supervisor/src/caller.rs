@@ -1,6 +1,6 @@
 //! Who has connected, according to the operating system. Everything here blocks.
 
-use nix::unistd::{AccessFlags, access, getuid};
+use nix::unistd::{AccessFlags, Pid, access, getuid};
 use os::pinned::{Pinned, Program, Signing};
 use protocol::caller::{CodeSignature, Executable, OnDisk, Process};
 use protocol::ids::Digest;
@@ -36,7 +36,12 @@ pub struct Held {
 pub fn identify(socket: &UnixStream) -> io::Result<Identified> {
     let shim = Pinned::peer(socket.as_fd())?;
     let ancestors = os::process::ancestors(shim.pid()).collect();
-    let agent = shim.parent()?;
+    let mut agent = shim.parent()?;
+    // A run may outlive its parent, and must not then go by the name of whoever adopted it.
+    let pid = |process: &Pinned| Pid::from_raw(process.pid().cast_signed());
+    if os::parent::has_adopted(pid(&agent), pid(&shim)) {
+        agent = Pinned::peer(socket.as_fd())?;
+    }
     Ok(Identified { shim: Held { program: None, ..hold(shim) }, agent: hold(agent), ancestors })
 }
 
