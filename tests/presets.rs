@@ -22,7 +22,7 @@ jira         | basic: you@example.com   | read POST /rest/api/3/search/jql | POS
 linear       | authorization: S         | read POST /graphql | POST /graphql | -
 notion       | authorization: Bearer S  | read POST /v1/search | POST /v1/pages | POST /v1/oauth/token
 openai       | authorization: Bearer S  | generate POST /v1/chat/completions | POST /v1/batches | POST /v1/realtime/client_secrets
-openrouter   | authorization: Bearer S  | generate POST /api/v1/chat/completions | - | POST /api/v1/keys
+openrouter   | authorization: Bearer S  | generate POST /api/v1/chat/completions | POST /api/v1/files | POST /api/v1/keys
 sendgrid     | authorization: Bearer S  | read POST /v3/logs | POST /v3/mail/send | POST /v3/api_keys
 sentry       | authorization: Bearer S  | read GET /api/0/organizations/acme/issues/ | POST /api/0/organizations/acme/releases/ | GET /api/0/projects/acme/app/keys/
 slack        | authorization: Bearer S  | read GET /api/conversations.list | GET /api/chat.postMessage?text=hi | POST /api/apps.connections.open
@@ -267,7 +267,7 @@ fn check_gives_the_verdict_of_a_live_call_and_sends_nothing() {
     for (capability, line, rule) in [
         ("read", "GET /api/models/a%2Fb?q=..", "GET /api/models/**"),
         ("write", "POST /api/repos/create", "POST /api/repos/create"),
-        ("read", "GET /api/spaces/a/b/%4Awt", "/api/**/jwt"),
+        ("read", "GET /api/spaces/a/b/%4Awt", "/api/*/*/*/jwt"),
         ("read", "GET /api/models/%2e%2e/settings", ""),
         ("read", "GET /api/models?_method=DELETE", ""),
         ("read", "DELETE /api/models", ""),
