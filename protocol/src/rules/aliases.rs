@@ -54,6 +54,8 @@ impl Http {
     }
 
     pub(super) fn is_alias(&self, target: &str) -> bool {
-        self.aliases.iter().any(|alias| alias.path.split(target).is_some())
+        self.aliases
+            .iter()
+            .any(|alias| alias.path.split(target).is_some() && alias.of.split(target).is_none())
     }
 }
