@@ -21,10 +21,26 @@ fn the_python_sdk_pages_downloads_uploads_and_generates() {
 }
 
 #[test]
-fn the_typescript_sdk_pages_and_uploads() {
+fn the_typescript_sdk_pages_downloads_and_uploads() {
     let (run, _server) = start();
     let cards = run.node(include_str!("clients/huggingface.mjs"));
     assert_eq!(cards, ["POST /api/models/acme/tiny/commit/refs%2Fpr%2F1"]);
+}
+
+#[test]
+fn the_cli_knows_its_user_and_downloads_and_uploads() {
+    let (run, _server) = start();
+    run.broker.file("README.md", "notes");
+    let (output, cards) = run.attended(
+        "set -e; $BIN/hf auth whoami
+        $BIN/hf download gpt2 config.json --local-dir .; cat config.json
+        $BIN/hf upload acme/tiny README.md --revision refs/pr/1",
+    );
+    assert!(output.stdout.contains("ann") && output.stdout.contains("settings"), "{output:?}");
+    assert_eq!(
+        cards,
+        ["POST /api/repos/create", "POST /api/models/acme/tiny/commit/refs%2Fpr%2F1"]
+    );
 }
 
 #[test]

@@ -64,8 +64,11 @@ impl Answer {
             (_, Some(json)) => ("application/json", fill(json)),
             _ => ("application/octet-stream", self.text.clone()),
         };
-        let mut response =
-            Response::new(self.status.unwrap_or(200), body).header("content-type", kind);
+        let response = match (self.status, request.header("range")) {
+            (None, Some(range)) => part(&body, range),
+            (status, _) => Response::new(status.unwrap_or(200), body),
+        };
+        let mut response = response.header("content-type", kind);
         for (name, value) in &self.headers {
             response = response.header(name, fill(value));
         }
@@ -76,6 +79,14 @@ impl Answer {
             None => response,
         }
     }
+}
+
+fn part(body: &str, range: &str) -> Response {
+    let (first, last) = range.trim_start_matches("bytes=").split_once('-').unwrap();
+    let first: usize = first.parse().unwrap();
+    let last = last.parse().unwrap_or(usize::MAX).min(body.len() - 1);
+    Response::new(206, &body[first..=last])
+        .header("content-range", format!("bytes {first}-{last}/{}", body.len()))
 }
 
 fn event(data: &str) -> String {
