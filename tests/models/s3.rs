@@ -68,7 +68,12 @@ fn an_object_may_have_the_odd_names_that_s3_allows() {
 
 #[test]
 fn without_list_bucket_a_new_object_is_put_and_an_unreadable_one_is_kept() {
-    let writes = ["PUT /unlisted/new", "PUT /unlisted/private", "PUT /reports/seen"];
+    let writes = [
+        "PUT /unlisted/new",
+        "PUT /unlisted/private",
+        "DELETE /unlisted/never",
+        "PUT /reports/seen",
+    ];
     assert_eq!(boto3("without_listing"), writes);
 }
 

@@ -77,6 +77,7 @@ def without_listing():
     s3.put_object(Bucket="unlisted", Key="new", Body=b"new")
     assert get("new", "unlisted")["Body"].read() == b"new"
     assert failure(s3.put_object, Bucket="unlisted", Key="private", Body=b"lost")["Error"]["Code"] == "PreconditionFailed"
+    s3.delete_object(Bucket="unlisted", Key="never")
     s3.copy_object(Bucket="reports", Key="seen", CopySource="unlisted/private")
     assert get("seen")["Body"].read() == b"kept"
 
