@@ -1,20 +1,25 @@
 //! Replaces a secret that a server echoes with [`MARKER`], in a stream.
 //!
-//! Each value gives six needles: itself, its UTF-16, its hex, and its base64 at three alignments.
-//! Any character of a needle may be spelled with a JSON or percent escape. [`search`] finds the
-//! few places where a needle could start, and [`needle`] decides.
+//! Each value gives six needles: itself, its UTF-16, its hex, and its base64 at three alignments. An
+//! echo is a whole needle, or a run of one that [`runs`] finds telling. Any of its characters may
+//! have any [`spelling`]. [`search`] finds the few places where one could begin, and [`threads`]
+//! decides.
 
+mod entities;
 mod needle;
+mod runs;
 mod search;
 mod spelling;
 #[cfg(test)]
 mod tests;
+mod threads;
 
 use crate::MARKER;
 use bytes::Bytes;
 use needle::Needle;
 use search::Search;
 use std::sync::Arc;
+use threads::{Text, Threads};
 
 /// What to scrub. Cheap to clone.
 #[derive(Clone)]
@@ -27,9 +32,16 @@ pub struct Secrets {
 /// be the start of a secret.
 pub struct Scrubber {
     secrets: Secrets,
-    held: Bytes,
-    /// How much of `held` the last marker stands for.
-    covered: usize,
+    threads: Threads,
+    /// The end of the stream so far, from `offset` on: what is held back, or is yet to be searched.
+    kept: Bytes,
+    offset: usize,
+    /// Where in the stream the search goes on.
+    searched: usize,
+    /// How much of the stream has been given out, as it is or as a marker.
+    given: usize,
+    /// Where the last marker's echo ends.
+    marked: usize,
     redactions: u64,
 }
 
@@ -48,20 +60,33 @@ impl Secrets {
     }
 
     pub fn scrubber(&self) -> Scrubber {
-        Scrubber { secrets: self.clone(), held: Bytes::new(), covered: 0, redactions: 0 }
+        let (threads, kept, offset, searched, given, marked, redactions) = Default::default();
+        Scrubber {
+            secrets: self.clone(),
+            threads,
+            kept,
+            offset,
+            searched,
+            given,
+            marked,
+            redactions,
+        }
     }
 
     /// Scrubs a whole text, such as a header or an error, and adds to `redactions`.
     pub fn text(&self, text: &str, redactions: &mut u64) -> String {
         let mut scrubber = self.scrubber();
-        let (scrubbed, _) = scrubber.scan(text.as_bytes(), true);
+        let whole = Text { bytes: text.as_bytes(), offset: 0, last: true };
+        scrubber.search(whole);
+        let scrubbed = scrubber.replace(whole, text.len());
         *redactions += scrubber.redactions;
         scrubbed.map_or_else(|| text.into(), |bytes| String::from_utf8_lossy(&bytes).into())
     }
 }
 
 impl Scrubber {
-    /// Gives all that cannot be the start of a secret, without a copy if nothing matched.
+    /// Gives all but what could be the start of a secret, or could grow into a run of one. Nearly any
+    /// letter could do that, so a run from inside a secret is held only once it has six.
     pub fn push(&mut self, chunk: Bytes) -> Bytes {
         self.feed(chunk, false)
     }
@@ -77,39 +102,53 @@ impl Scrubber {
     }
 
     fn feed(&mut self, chunk: Bytes, last: bool) -> Bytes {
-        let mut text =
-            if self.held.is_empty() { chunk } else { [&self.held[..], &chunk].concat().into() };
-        let (scrubbed, decided) = self.scan(&text, last);
-        self.held = Bytes::copy_from_slice(&text[decided..]);
-        text.truncate(decided);
-        scrubbed.map_or(text, Bytes::from)
+        let bytes =
+            if self.kept.is_empty() { chunk } else { [&self.kept[..], &chunk].concat().into() };
+        let (offset, given) = (self.offset, self.given);
+        let text = Text { bytes: &bytes, offset, last };
+        self.search(text);
+        let decided = self.threads.undecided().unwrap_or(offset + bytes.len());
+        let scrubbed = self.replace(text, decided);
+        self.offset = decided.min(self.searched);
+        self.kept = Bytes::copy_from_slice(&bytes[self.offset - offset..]);
+        scrubbed.map_or_else(|| bytes.slice(given - offset..self.given - offset), Bytes::from)
     }
 
-    /// Gives how much of `text` is decided, and what stands for that part if it differs.
-    fn scan(&mut self, text: &[u8], last: bool) -> (Option<Vec<u8>>, usize) {
-        let search = &*self.secrets.search;
-        let mut scrubbed = (self.covered > 0).then(Vec::new);
-        let mut decided = text.len();
-        for start in search.starts(text) {
-            let found = search.at(&text[start..]);
-            if found.wants_more && !last {
-                decided = start;
-                break;
+    fn search(&mut self, text: Text) {
+        let (search, threads) = (&*self.secrets.search, &mut self.threads);
+        let (from, mut unclear) = (self.searched, None);
+        let bytes = &text.bytes[from - text.offset..];
+        threads.wake();
+        for start in search.starts(bytes) {
+            threads.advance(&search.needles, text, from + start);
+            if search.places(&bytes[start..], |place| threads.begin(from + start, place)).is_err() {
+                unclear.get_or_insert(start);
             }
-            if found.length > 0 {
-                if let Some(clean) = text.get(self.covered..start) {
-                    let scrubbed = scrubbed.get_or_insert_default();
-                    scrubbed.extend_from_slice(clean);
-                    scrubbed.extend_from_slice(MARKER.as_bytes());
-                    self.redactions += 1;
-                }
-                self.covered = self.covered.max(start + found.length);
+        }
+        threads.advance(&search.needles, text, usize::MAX);
+        self.searched = from + unclear.unwrap_or(bytes.len());
+    }
+
+    /// Gives out the stream up to `decided`: what stands for that part, if it differs.
+    fn replace(&mut self, text: Text, decided: usize) -> Option<Vec<u8>> {
+        let clean =
+            |from: usize, to: usize| &text.bytes[from - text.offset..to.max(from) - text.offset];
+        let mut scrubbed = None::<Vec<u8>>;
+        while let Some(echo) = self.threads.echoes.first_entry().filter(|it| *it.key() < decided) {
+            let (start, end) = echo.remove_entry();
+            let scrubbed = scrubbed.get_or_insert_default();
+            if start >= self.marked {
+                scrubbed.extend_from_slice(clean(self.given, start));
+                scrubbed.extend_from_slice(MARKER.as_bytes());
+                self.redactions += 1;
             }
+            self.marked = self.marked.max(end);
+            self.given = self.given.max(end);
         }
         if let Some(scrubbed) = &mut scrubbed {
-            scrubbed.extend_from_slice(text.get(self.covered..decided).unwrap_or_default());
+            scrubbed.extend_from_slice(clean(self.given, decided));
         }
-        self.covered = self.covered.saturating_sub(decided);
-        (scrubbed, decided)
+        self.given = self.given.max(decided);
+        scrubbed
     }
 }
