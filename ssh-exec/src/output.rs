@@ -1,12 +1,12 @@
 //! The way out for all that a server says: scrubbed, then hashed, then sent to the front.
 
+use aws_lc_rs::hmac;
 use bytes::Bytes;
 use protocol::executor::{Full, Sink};
 use protocol::ids::Digest;
 use protocol::messages::job::Snapshot;
 use protocol::outcome::{Head, Revision, Stream, Tail};
 use protocol::scrub::{Scrubber, Secrets};
-use sha2::{Digest as _, Sha256};
 
 pub struct Output<'a> {
     /// It goes with the first chunk, so that the front wakes once for both.
@@ -14,7 +14,7 @@ pub struct Output<'a> {
     sink: Option<&'a mut Sink>,
     scrubbers: Option<[Scrubber; 2]>,
     /// Of scrubbed bytes: a hash of the real ones would let an agent test guesses at a password.
-    hash: Option<Sha256>,
+    hash: Option<hmac::Context>,
     /// Without a sink: standard output, until it is past [`Snapshot::LIMIT`].
     pub kept: Vec<u8>,
     full: bool,
@@ -27,9 +27,9 @@ impl<'a> Output<'a> {
         Self { head, sink, scrubbers, hash: None, kept: Vec::new(), full: false }
     }
 
-    /// The tail will have the hash of standard output as its revision.
-    pub fn hashed(self) -> Self {
-        Self { hash: Some(Sha256::new()), ..self }
+    /// The tail will have the keyed hash of standard output as its revision.
+    pub fn hashed(self, key: &hmac::Key) -> Self {
+        Self { hash: Some(hmac::Context::with_key(key)), ..self }
     }
 
     pub fn has_begun(&self) -> bool {
@@ -49,6 +49,11 @@ impl<'a> Output<'a> {
 
     /// For output that came to its proper end.
     pub async fn finish(&mut self) -> Tail {
+        self.finish_with(Some(0)).await
+    }
+
+    /// The exit code is part of the revision. Without one there is no revision.
+    pub async fn finish_with(&mut self, code: Option<u32>) -> Tail {
         for stream in [Stream::Stdout, Stream::Stderr] {
             if let (Some(scrubbers), false) = (&mut self.scrubbers, self.full) {
                 let rest = scrubbers[stream as usize].finish(Bytes::new());
@@ -56,7 +61,10 @@ impl<'a> Output<'a> {
             }
         }
         let hash = self.hash.take().filter(|_| !self.full);
-        let revision = hash.map(|hash| Revision::Value(Digest(hash.finalize().into()).to_string()));
+        let revision = hash.zip(code).and_then(|(mut hash, code)| {
+            hash.update(&code.to_be_bytes());
+            Some(Revision::Hash(Digest(hash.sign().as_ref().try_into().ok()?)))
+        });
         Tail { truncated: self.full, revision, ..self.cut() }
     }
 

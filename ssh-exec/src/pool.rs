@@ -9,7 +9,7 @@ use protocol::refusal::{Code, Refusal};
 use russh::client::Msg;
 use russh::{Channel, ChannelMsg};
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::sync::Notify;
@@ -52,6 +52,8 @@ pub struct Connection {
     pub handle: Handle,
     /// When it last opened a session.
     heard: Mutex<Option<Moment>>,
+    /// It gets no work until it has answered a ping, or ever again once it is retired.
+    doubted: AtomicBool,
     used: AtomicUsize,
     room: AtomicUsize,
 }
@@ -81,8 +83,7 @@ impl Pool {
     pub async fn lease(self: &Arc<Self>, purpose: Purpose) -> Result<Lease, Refusal> {
         let (arrived, mut dead) = (Moment::now(), 0);
         while dead < ATTEMPTS {
-            let spare = lock(&self.spares).pop_front();
-            let lease = match spare {
+            let lease = match self.spare() {
                 Some(lease) => {
                     let recent = lock(&lease.slot.0.heard).is_some_and(|at| arrived < at + RECENT);
                     self.check(lease, purpose == Purpose::Read && recent).await
@@ -101,20 +102,17 @@ impl Pool {
                 return Ok(lease);
             }
             dead += 1;
+            // The others may have died with it.
+            self.doubt();
         }
         Err(lost())
     }
 
     /// For a tunnel, which is not a session.
     pub async fn connection(self: &Arc<Self>) -> Result<Arc<Connection>, Refusal> {
-        let arrived = Moment::now();
-        for _ in 0..ATTEMPTS {
-            let connection = self.wait_for(arrived, || self.live().first().cloned()).await?;
-            if self.answers(&connection).await {
-                return Ok(connection);
-            }
-        }
-        Err(lost())
+        self.doubt();
+        let trusted = || self.live().iter().find(|one| one.is_trusted()).cloned();
+        self.wait_for(Moment::now(), trusted).await
     }
 
     /// Waits for `wanted`, and meanwhile adds connections, one at a time: sshd drops a crowd of logins.
@@ -128,8 +126,8 @@ impl Pool {
             if let Some(found) = wanted() {
                 return Ok(found);
             }
-            let live = self.live().len();
-            let patient = live > 0 && Moment::now() < arrived + QUEUE;
+            let live = self.trusted();
+            let patient = !self.live().is_empty() && Moment::now() < arrived + QUEUE;
             match failed {
                 Some((when, refusal)) if arrived <= *when && live == 0 => {
                     return Err(refusal.clone());
@@ -164,14 +162,25 @@ impl Pool {
         connections
     }
 
+    fn trusted(&self) -> usize {
+        self.live().iter().filter(|one| one.is_trusted()).count()
+    }
+
+    fn spare(&self) -> Option<Lease> {
+        let mut spares = lock(&self.spares);
+        let first = spares.iter().position(|lease| lease.slot.is_trusted())?;
+        spares.remove(first)
+    }
+
     fn has_spare(&self) -> Option<Option<Slot>> {
-        (!lock(&self.spares).is_empty()).then_some(None)
+        lock(&self.spares).iter().any(|lease| lease.slot.is_trusted()).then_some(None)
     }
 
     /// On the least busy connection, because each is one process on the server.
     fn free_slot(&self) -> Option<Slot> {
         let connections = self.live();
-        let free = connections.iter().filter(|one| one.used.load(Relaxed) < one.room.load(Relaxed));
+        let trusted = connections.iter().filter(|one| one.is_trusted());
+        let free = trusted.filter(|one| one.used.load(Relaxed) < one.room.load(Relaxed));
         let connection = free.min_by_key(|one| one.used.load(Relaxed))?;
         connection.used.fetch_add(1, Relaxed);
         Some(Slot(connection.clone(), self.freed.clone()))
@@ -207,7 +216,9 @@ impl Pool {
     }
 
     fn keep(&self, lease: Lease) {
-        lock(&self.spares).push_back(lease);
+        if self.is_listed(&lease.slot.0) {
+            lock(&self.spares).push_back(lease);
+        }
         self.freed.notify_one();
     }
 
@@ -249,7 +260,7 @@ impl Pool {
 
     /// Gives the spare back if it is still good.
     async fn check(&self, mut lease: Lease, trusted: bool) -> Option<Lease> {
-        let listed = self.live().iter().any(|one| Arc::ptr_eq(one, &lease.slot.0));
+        let listed = self.is_listed(&lease.slot.0);
         if !listed {
             // With its other spares, or each would cost this job an attempt.
             self.retire(&lease.slot.0);
@@ -272,13 +283,28 @@ impl Pool {
         alive
     }
 
-    /// For a job that waited in vain: the next one should not wait on this connection too.
-    pub fn distrust(&self, slot: &Slot) {
-        self.retire(&slot.0);
+    /// For a job that waited in vain: the next one takes a connection that has answered since, or
+    /// a new one.
+    pub fn doubt(self: &Arc<Self>) {
+        for connection in self.live().iter().filter(|one| !one.doubted.swap(true, Relaxed)) {
+            let (pool, connection) = (self.clone(), connection.clone());
+            tokio::spawn(async move {
+                if !pool.answers(&connection).await || pool.trusted() >= CONNECTIONS {
+                    return pool.retire(&connection);
+                }
+                connection.doubted.store(!pool.is_listed(&connection), Relaxed);
+                pool.freed.notify_one();
+            });
+        }
+    }
+
+    fn is_listed(&self, connection: &Arc<Connection>) -> bool {
+        self.live().iter().any(|one| Arc::ptr_eq(one, connection))
     }
 
     /// Jobs that are running on it go on.
     fn retire(&self, connection: &Arc<Connection>) {
+        connection.doubted.store(true, Relaxed);
         self.live().retain(|other| !Arc::ptr_eq(other, connection));
         lock(&self.spares).retain(|lease| !Arc::ptr_eq(&lease.slot.0, connection));
         self.freed.notify_one();
@@ -293,7 +319,22 @@ enum Opened {
 
 impl Connection {
     fn new(LoggedIn { handle, room }: LoggedIn) -> Arc<Self> {
-        Arc::new(Self { handle, heard: None.into(), used: 0.into(), room: room.into() })
+        let (heard, doubted, used) = Default::default();
+        Arc::new(Self { handle, heard, doubted, used, room: room.into() })
+    }
+
+    fn is_trusted(&self) -> bool {
+        !self.doubted.load(Relaxed)
+    }
+}
+
+impl Slot {
+    pub fn is_trusted(&self) -> bool {
+        self.0.is_trusted()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.0.handle.is_closed()
     }
 }
 

@@ -7,12 +7,28 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use protocol::outcome::{Exit, Stream};
 use protocol::refusal::{Code, Refusal};
 use russh::client::Msg;
-use russh::{ChannelMsg, ChannelReadHalf, ChannelWriteHalf, Sig};
+use russh::{ChannelMsg, ChannelReadHalf, ChannelWriteHalf, Pty, Sig};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 /// How long each signal gets.
 const GRACE: Duration = Duration::from_millis(1500);
+/// A terminal that echoes nothing, and changes no byte either way.
+const MODES: [(Pty, u32); 9] = [
+    (Pty::ECHO, 0),
+    (Pty::ECHONL, 0),
+    (Pty::OPOST, 0),
+    (Pty::ICRNL, 0),
+    (Pty::ISIG, 0),
+    (Pty::IEXTEN, 0),
+    (Pty::IXON, 0),
+    (Pty::ICANON, 1),
+    (Pty::VEOF, CONTROL_D[0] as u32),
+];
+const CONTROL_D: &[u8] = b"\x04";
+/// A terminal's EOF ends one read only, so it is typed again at this interval.
+const RETYPE: Duration = Duration::from_millis(250);
 
 pub struct Process {
     pool: Arc<Pool>,
@@ -27,7 +43,13 @@ pub struct Process {
     /// Why it is being stopped.
     halted: Option<Refusal>,
     signals: std::array::IntoIter<Sig, 2>,
-    heard: bool,
+    /// Until then it has had no effect, and a lapse of its authority ends it.
+    begun: bool,
+    terminal: bool,
+    /// How long input for a terminal is held back.
+    pub quiet: Duration,
+    /// What [`Self::next`] gives first.
+    ahead: VecDeque<Result<(Stream, Bytes), End>>,
     output_ended: bool,
     pub exit: Option<Exit>,
 }
@@ -52,9 +74,18 @@ impl Process {
         line: &str,
         limit: Limit,
     ) -> Result<Self, Refusal> {
-        let Lease { channel, slot } = limit.bound(pool.lease(purpose)).await?;
+        let mut process = Self::open(pool, purpose, limit).await?;
+        if let Some((name, value)) = variable {
+            process.send(process.writer.clone().set_env(false, name, value)).await?;
+        }
+        process.exec(line).await?;
+        Ok(process)
+    }
+
+    pub async fn open(pool: &Arc<Pool>, purpose: Purpose, limit: Limit) -> Result<Self, Refusal> {
+        let Lease { channel, slot } = limit.authorized(pool.lease(purpose)).await?;
         let (reader, writer) = channel.split();
-        let process = Self {
+        Ok(Self {
             pool: pool.clone(),
             reader,
             writer: Arc::new(writer),
@@ -64,23 +95,85 @@ impl Process {
             streaming: false,
             halted: None,
             signals: [Sig::TERM, Sig::KILL].into_iter(),
-            heard: false,
+            begun: false,
+            terminal: false,
+            quiet: Duration::ZERO,
+            ahead: VecDeque::new(),
             output_ended: false,
             exit: None,
-        };
-        let (writer, limit) = (&process.writer, &process.limit);
-        let send = async {
-            if let Some((name, value)) = variable {
-                writer.set_env(false, name, value).await.map_err(|_| lost())?;
+        })
+    }
+
+    pub async fn request_terminal(&mut self) -> Result<(), Refusal> {
+        self.send(self.writer.clone().request_pty(true, "dumb", 200, 50, 0, 0, &MODES)).await?;
+        let answer = async {
+            loop {
+                match self.reader.wait().await.ok_or_else(lost)? {
+                    ChannelMsg::Success => return Ok(()),
+                    ChannelMsg::WindowAdjusted { .. } => {}
+                    _ => {
+                        return Err(Code::NotAllowed.because(
+                            "The server gives this login no terminal, so the command did not run. \
+                             The owner can check `PermitTTY` and the key's options there.",
+                        ));
+                    }
+                }
             }
-            writer.exec(true, line).await.map_err(|_| lost())
         };
-        limit.bound(send).await?;
-        Ok(process)
+        self.terminal = true;
+        self.limit.authorized(answer).await
+    }
+
+    pub fn has_terminal(&self) -> bool {
+        self.terminal
+    }
+
+    pub async fn exec(&mut self, line: &str) -> Result<(), Refusal> {
+        self.send(self.writer.clone().exec(true, line)).await
+    }
+
+    /// Sends input ahead of [`Self::feed`].
+    pub async fn say(&mut self, bytes: Bytes) -> Result<(), Refusal> {
+        self.send(self.writer.clone().data_bytes(bytes)).await
+    }
+
+    /// An error means that it was not sent.
+    async fn send(
+        &mut self,
+        message: impl Future<Output = Result<(), russh::Error>>,
+    ) -> Result<(), Refusal> {
+        if let Some(cause) = &self.halted {
+            return Err(cause.clone());
+        }
+        let message = async { message.await.map_err(|_| lost()) };
+        if self.begun {
+            self.limit.bound(message).await
+        } else {
+            self.limit.authorized(message).await
+        }
+    }
+
+    /// What follows may have an effect, so it is seen through.
+    pub fn begin(&mut self) {
+        self.begun = true;
     }
 
     /// Sends `input` and then EOF, as [`Self::next`] is waited for.
     pub fn feed(&mut self, input: impl futures_util::Stream<Item = Bytes> + Send + 'static) {
+        self.begin();
+        if self.halted.is_some() {
+            return;
+        }
+        let pieces = if self.terminal {
+            let after = |pause, bytes| async move {
+                tokio::time::sleep(pause).await;
+                Bytes::from_static(bytes)
+            };
+            let ends = stream::repeat(()).then(move |()| after(RETYPE, CONTROL_D));
+            stream::once(after(self.quiet, b"")).chain(input).chain(ends).map(Some).boxed()
+        } else {
+            input.map(Some).chain(stream::iter([None])).boxed()
+        };
         let writer = self.writer.clone();
         // A failure to send shows as the channel's end.
         let send = move |piece: Option<Bytes>| {
@@ -92,27 +185,40 @@ impl Process {
                 };
             }
         };
-        self.feeding = input.map(Some).chain(stream::iter([None])).then(send).fuse().boxed();
+        self.feeding = pieces.then(send).fuse().boxed();
+    }
+
+    /// Has [`Self::next`] give these again.
+    pub fn put_back(&mut self, pieces: VecDeque<(Stream, Bytes)>, end: Option<End>) {
+        self.ahead.extend(pieces.into_iter().map(Ok).chain(end.map(Err)));
     }
 
     pub async fn next(&mut self) -> Result<(Stream, Bytes), End> {
+        if let Some(next) = self.ahead.pop_front() {
+            return next;
+        }
         loop {
             if self.streaming && self.halted.is_none() {
                 self.limit.restart();
             }
             let message = tokio::select! {
                 biased;
+                cause = self.limit.lapsed(), if !self.begun => return Err(End::Refused(cause)),
                 cause = self.limit.reached() => {
                     if self.exit.is_some() && self.halted.is_none() {
                         return Err(End::Detached);
                     }
+                    self.pool.doubt();
                     self.halt(cause)?;
                     continue;
                 }
                 Some(()) = self.feeding.next() => continue,
                 message = self.reader.wait() => message,
             };
-            self.heard = true;
+            if !self.begun {
+                // The caller may begin on what it gets now.
+                self.limit.authority().map_err(End::Refused)?;
+            }
             match message {
                 Some(ChannelMsg::Data { data }) => return Ok((Stream::Stdout, data)),
                 Some(ChannelMsg::ExtendedData { data, .. }) => return Ok((Stream::Stderr, data)),
@@ -142,9 +248,6 @@ impl Process {
         let cause = self.halted.get_or_insert(cause);
         let Some(signal) = self.signals.next() else {
             cause.message += " The server did not confirm that the command has stopped.";
-            if let (false, Some(slot)) = (self.heard, &self.slot) {
-                self.pool.distrust(slot);
-            }
             return Err(End::Cut(cause.clone()));
         };
         // Without an EOF, so that the command cannot take half of its input for the whole.

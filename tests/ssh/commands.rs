@@ -263,6 +263,9 @@ fn long_output_is_paged_and_endless_output_is_cut() {
     let noisy = agent.approved("ssh_command", call("noisy"));
     assert_eq!(noisy["result"]["exit_code"], 4, "a write runs to its end");
     assert_eq!(noisy["result"]["truncated"], true);
+    for cut in [endless, noisy] {
+        assert!(cut["result"]["note"].as_str().unwrap().contains("past 64 MiB"));
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Bursts, dead connections, jump hosts and servers other than OpenSSH's default.
 
+use crate::relay::Relay;
 use crate::*;
 use kit::{Sshd, eventually, free_port, kill, wait_for};
 
@@ -241,4 +242,76 @@ fn the_spares_of_lost_connections_do_not_fail_the_next_command() {
     lost.iter().copied().for_each(kill);
     eventually("the connections to end", || !lost.iter().copied().any(kit::alive));
     assert_eq!(stdout(&run(&mut agent, "hello", json!({}))), "hello\n");
+}
+
+#[test]
+fn frozen_connections_cost_one_time_out() {
+    let server = Sshd::start("MaxSessions 2");
+    server.file("root/a", "a");
+    let short = "timeout = '1s'";
+    let rules = [
+        files(&server, short),
+        sh("look", "read", "true", short),
+        sh("change", "write", "true", short),
+        sh("crowd", "read", "sleep 1", ""),
+    ];
+    let relay = Relay::to(&server);
+    let (_broker, mut agent) = relay.granted(&rules.concat());
+    let view = json!({"capability": "web.files", "action": "read", "path": "a"});
+    let calls = [
+        ("ssh_command", call("look")),
+        ("ssh_command", call("change")),
+        ("ssh_file", view.clone()),
+        ("ssh_file", write("a", "b")),
+    ];
+    for (tool, first) in calls {
+        burst(&mut agent, "crowd", 8);
+        eventually("an SFTP session", || agent.call("ssh_file", view.clone())["error"].is_null());
+        relay.freeze();
+        error(&agent.approved(tool, first), "failed", "timeout");
+        assert_new_connection(&relay, &mut agent, "web.look");
+    }
+}
+
+/// A busy machine may take longer than the time-out over the login, so only its start counts.
+#[track_caller]
+fn assert_new_connection(relay: &Relay, agent: &mut Agent, capability: &str) {
+    let before = relay.connections();
+    let next = agent.call("ssh_command", json!({"capability": capability}));
+    assert!(relay.connections() > before, "{next}");
+    stdout(&run(agent, "hello", json!({})));
+}
+
+#[test]
+fn a_frozen_jump_host_costs_one_time_out() {
+    let ([bastion, target], broker) = (["", ""].map(Sshd::start), Broker::start());
+    let relay = Relay::to(&bastion);
+    broker.add(&relay.credential("bastion", ""), bastion.key());
+    let look = sh("look", "read", "true", "timeout = '1s'");
+    target.add_to(&broker, "web", &format!("jump = 'bastion'\n{HELLO}{look}"));
+    let mut agent = broker.agent();
+    stdout(&agent.approved("ssh_command", call("hello")));
+    relay.freeze();
+    error(&run(&mut agent, "look", json!({})), "failed", "timeout");
+    assert_new_connection(&relay, &mut agent, "web.look");
+}
+
+// P19
+#[test]
+fn a_write_is_completed_though_every_role_was_stopped_past_its_time_out() {
+    let server = Sshd::start("");
+    let script = "echo x > began; until [ -e go ]; do sleep 0.1; done; echo done";
+    let (mut broker, mut agent) =
+        granted(&server, &[&sh("slow", "write", script, "timeout = '3s'")]);
+    stdout(&run(&mut agent, "hello", json!({})));
+    let roles = Vec::from_iter(kit::family(broker.supervisor().pid()).iter().map(u32::to_string));
+    let signal = |name| kit::run(kit::command("kill").arg(name).args(&roles)).ok();
+    let id = ready(&mut agent, "ssh_command", call("slow"))["operation_id"].take();
+    let executing = agent.start("execute", json!({"operation_id": id}));
+    eventually("the command to start", || read(&server, "began") == "x\n");
+    signal("-STOP");
+    server.file("go", "");
+    std::thread::sleep(std::time::Duration::from_secs(5));
+    signal("-CONT");
+    assert_eq!(stdout(&agent.finish(executing)), "done\n");
 }

@@ -5,6 +5,12 @@ use kit::Sshd;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
+const SFTP: &str = if cfg!(target_os = "macos") {
+    "/usr/libexec/sftp-server"
+} else {
+    "/usr/lib/openssh/sftp-server"
+};
+
 /// `web.files` may write under `root/`, and `web.view` may only look.
 fn rooted(directives: &str) -> (Sshd, Broker, Agent) {
     let server = Sshd::start(directives);
@@ -20,18 +26,6 @@ fn rooted(directives: &str) -> (Sshd, Broker, Agent) {
 
 fn look(agent: &mut Agent, action: &str, path: &str) -> Value {
     agent.call("ssh_file", json!({"capability": "web.view", "action": action, "path": path}))
-}
-
-fn write(path: &str, text: &str) -> Value {
-    json!({"capability": "web.files", "action": "write", "path": path, "text": text})
-}
-
-fn names(server: &SshServer, folder: &str) -> Vec<String> {
-    let entries = fs::read_dir(server.dir().join(folder)).unwrap();
-    let mut names =
-        Vec::from_iter(entries.map(|it| it.unwrap().file_name().into_string().unwrap()));
-    names.sort();
-    names
 }
 
 #[test]
@@ -87,7 +81,112 @@ fn what_is_missing_forbidden_or_not_a_file_is_named() {
     let mut by_reader = write("new", "x");
     by_reader["capability"] = json!("web.view");
     error(&agent.call("ssh_file", by_reader), "denied", "not_allowed");
-    assert_eq!(agent.call("ssh_file", write("none/new", "x"))["error"]["code"], "invalid_request");
+}
+
+#[test]
+fn a_write_into_a_missing_folder_says_that_folders_are_not_created() {
+    let (server, _broker, mut agent) = rooted("");
+    let mut refused = |path| {
+        let answer = agent.approved("ssh_file", write(path, "x"));
+        assert_eq!(answer["error"]["code"], "invalid_request", "{answer}");
+        assert!(answer["error"]["message"].as_str().unwrap().contains("folders are not created"));
+    };
+    ["none/new", "sub/none/deeper/new", "sub/inside/new"].into_iter().for_each(&mut refused);
+    fs::remove_dir_all(server.dir().join("root")).unwrap();
+    refused("new");
+}
+
+#[test]
+fn a_greeting_before_sftp_is_named_as_the_cause() {
+    for greeting in ["echo Welcome to web1", "echo", "printf '\\033[0m'"] {
+        let (_server, _broker, mut agent) = rooted(&format!("ForceCommand {greeting}; {SFTP}"));
+        let answer = look(&mut agent, "list", "");
+        assert!(error(&answer, "failed", "bad_response").contains("~/.bashrc"), "{answer}");
+    }
+    let (_server, _broker, mut agent) = rooted(&format!("ForceCommand echo Welcome >&2; {SFTP}"));
+    assert_eq!(look(&mut agent, "read", "sub/inside")["result"]["text"], "inside");
+}
+
+#[test]
+fn handles_that_are_not_utf_8_are_repeated_exactly() {
+    // It gives each handle of OpenSSH's a first byte of 0xff, and insists on it.
+    let script = format!(
+        r#"import subprocess, sys, threading
+server = subprocess.Popen(["{SFTP}", "-P", "copy-data,fsync"], stdin=-1, stdout=-1)
+def carry(source, to, kinds, old, new):
+    while size := source.read(4):
+        packet = bytearray(source.read(int.from_bytes(size, "big")))
+        if packet[0] in kinds:
+            packet[9] = new if packet[9] == old else 1
+        to.write(size + packet)
+        to.flush()
+    to.close()
+threading.Thread(target=carry, args=(server.stdout, sys.stdout.buffer, [102], 0, 255)).start()
+carry(sys.stdin.buffer, server.stdin, [4, 5, 6, 8, 10, 12], 255, 0)
+"#
+    );
+    let python = kit::python().display().to_string();
+    let (server, _broker, mut agent) = rooted(&format!("ForceCommand {python} {{dir}}/odd.py"));
+    server.file("odd.py", script);
+    assert_eq!(look(&mut agent, "list", "sub")["result"]["json"]["entries"][0]["name"], "inside");
+    assert_eq!(agent.approved("ssh_file", write("sub/inside", "new"))["read_back"]["text"], "new");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_write_keeps_acls_attributes_modes_and_other_links() {
+    for directives in ["", "ForceCommand internal-sftp -P copy-data,fsync,posix-rename"] {
+        let (server, _broker, mut agent) = rooted(directives);
+        let sh = |script: &str| {
+            let mut shell = kit::command("sh");
+            kit::run(shell.args(["-ec", script]).current_dir(server.dir().join("root"))).ok().stdout
+        };
+        sh("mkdir shared closed; for f in acl linked read-only setuid shared/plain closed/file; do
+            echo 'the old content' > $f; done
+            setfacl -m user:65534:rw,group::---,mask::rw,other::--- acl
+            setfattr -n user.origin -v kept acl
+            ln linked twin; chmod 440 read-only; chmod 6755 setuid; chmod 555 closed
+            chmod 640 shared/plain; setfacl -d -m user:65534:rw shared");
+        let access = || sh("getfacl -nR . && getfattr -dR . && ls -iR");
+        let before = access();
+        for text in ["longer than the content that was there\n", "shorter\n", ""] {
+            for path in ["acl", "linked", "read-only", "setuid", "shared/plain", "closed/file"] {
+                let done = agent.approved("ssh_file", write(path, text));
+                assert!(
+                    done["state"] == "completed" && done["read_back"]["text"] == text,
+                    "{done}"
+                );
+                assert_eq!(access(), before, "{path}");
+            }
+            assert_eq!(read(&server, "root/twin"), text);
+        }
+        let large = agent.approved("ssh_file", write("closed/file", &"x".repeat(40_000)));
+        assert!(large["error"]["message"].as_str().unwrap().contains("create a file"), "{large}");
+        agent.approved("ssh_file", write("shared/new", "x"));
+        let acl = |name| sh(&format!("touch shared/touched; getfacl -cn shared/{name}"));
+        assert_eq!(acl("new"), acl("touched"));
+        sh("chmod 755 closed");
+    }
+}
+
+#[test]
+fn a_revision_is_keyed_so_that_it_tests_no_guess() {
+    let (server, broker) = (Sshd::start(""), Broker::start());
+    server.file("root/pin", "1234");
+    let revision = "revision = ['sh', '-c', 'cd; cat root/pin']";
+    let rules = files(&server, "") + &sh("pin", "read", "cat root/pin", "");
+    let revisions = ["web", "other"].map(|name| {
+        server.add_to(&broker, name, &(sh("set", "write", "true", revision) + &rules));
+        let file = json!({"capability": format!("{name}.files"), "action": "read", "path": "pin"});
+        let command = json!({"capability": format!("{name}.pin")});
+        [("ssh_file", file), ("ssh_command", command)].map(|(tool, call)| {
+            let answer = broker.agent().approved(tool, call);
+            answer["result"]["revision"].as_str().unwrap().to_owned()
+        })
+    });
+    for (ours, theirs) in revisions[0].iter().zip(&revisions[1]) {
+        assert_ne!(ours, theirs, "the same bytes under another key");
+    }
 }
 
 #[test]
@@ -170,7 +269,6 @@ fn a_write_shows_a_diff_replaces_the_file_whole_and_keeps_its_mode() {
     assert_eq!(done["result"]["revision"], look(&mut agent, "read", "link")["result"]["revision"]);
     let after = fs::metadata(&path).unwrap();
     assert_eq!(after.mode(), before.mode());
-    assert_ne!(after.ino(), before.ino(), "a reader sees the old file or the new one");
     assert!(server.dir().join("root/link").is_symlink());
     assert_eq!(names(&server, "root/sub"), ["inside"]);
 }

@@ -1,13 +1,17 @@
 //! SSH, against real OpenSSH and Dropbear.
 #![cfg(test)]
 
+mod authority;
 mod commands;
 mod connections;
+mod cuts;
 mod files;
 mod git;
 mod import;
 mod keys;
+mod relay;
 mod signing;
+mod terminal;
 
 use kit::{Agent, Broker, SshServer, Value, json};
 
@@ -36,6 +40,24 @@ fn call(name: &str) -> Value {
 
 fn run(agent: &mut Agent, name: &str, args: Value) -> Value {
     agent.call("ssh_command", json!({"capability": format!("web.{name}"), "args": args}))
+}
+
+/// `web.files` may write under `root/` in the server's folder.
+fn files(server: &SshServer, more: &str) -> String {
+    let root = server.dir().join("root");
+    format!("[capabilities.files]\neffect = \"write\"\nroot = {root:?}\n{more}\n")
+}
+
+fn write(path: &str, text: &str) -> Value {
+    json!({"capability": "web.files", "action": "write", "path": path, "text": text})
+}
+
+fn names(server: &SshServer, folder: &str) -> Vec<String> {
+    let entries = std::fs::read_dir(server.dir().join(folder)).unwrap();
+    let mut names =
+        Vec::from_iter(entries.map(|it| it.unwrap().file_name().into_string().unwrap()));
+    names.sort();
+    names
 }
 
 /// Runs `hello` of this credential in a new session.

@@ -1,5 +1,6 @@
 //! Named commands: typed, bounded parameters, and quoting for the remote shell.
 
+use super::RemoteSession;
 use super::values::Flaw;
 use crate::KIB;
 use crate::ids::ParameterName;
@@ -14,6 +15,8 @@ use std::collections::BTreeMap;
 pub const SCRIPT: &str = "script";
 /// Linux takes 128 KiB in one argument, which is how sshd hands a command to the shell.
 const LINE_LIMIT: usize = 100 * KIB;
+/// A terminal drops the rest of a longer line: past 1,024 bytes on macOS and the BSDs.
+const TYPED_LINE_LIMIT: usize = 1000;
 
 #[derive(Debug)]
 pub struct CommandScope {
@@ -30,6 +33,7 @@ pub struct CommandPlan<'a> {
     pub stdin: &'a bytes::Bytes,
     pub revision: Option<String>,
     pub read_back: Option<String>,
+    is_script: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -199,6 +203,7 @@ impl CommandScope {
             stdin: &request.stdin,
             revision: self.revision.as_ref().map(line).transpose()?,
             read_back: self.read_back.as_ref().map(line).transpose()?,
+            is_script: false,
         })
     }
 }
@@ -218,7 +223,34 @@ pub(super) fn clear_script(
         stdin: &request.stdin,
         revision: None,
         read_back: None,
+        is_script: true,
     })
+}
+
+impl CommandPlan<'_> {
+    /// Applies the capability's `sudo` and `tty`.
+    pub fn within(mut self, session: &RemoteSession) -> Result<Self, Refusal> {
+        let typeable = |line: &[u8]| {
+            let plain = |byte: &u8| !byte.is_ascii_control() || b"\t\r".contains(byte);
+            line.len() <= TYPED_LINE_LIMIT && line.iter().all(plain)
+        };
+        if session.tty && !self.stdin.split(|byte| *byte == b'\n').all(typeable) {
+            return Err(Code::NotAllowed.because(
+                "runs in a terminal, which would change stdin that has a control character or a \
+                 line past 1,000 bytes. Leave those out.",
+            ));
+        }
+        if session.sudo && self.is_script {
+            self.line = bounded(format!("sudo sh -c {}", quote(&self.line)))?;
+        } else if session.sudo && !starts_with_sudo(&self.line) {
+            self.line.insert_str(0, "sudo ");
+        }
+        Ok(self)
+    }
+}
+
+pub fn starts_with_sudo(line: &str) -> bool {
+    line.split_once(' ').is_some_and(|(program, _)| program.rsplit('/').next() == Some("sudo"))
 }
 
 fn check_stdin(allowed: bool, request: &CommandRequest) -> Result<(), Refusal> {

@@ -9,6 +9,8 @@ use std::process::Command;
 
 use crate::{CANARY, Owner, Process, Scratch, command, eventually, free_port, run, user};
 
+const SSHD: &str = "/usr/sbin/sshd";
+
 /// OpenSSH with its default `MaxSessions`. It has every method of [`SshServer`].
 pub struct Sshd(SshServer);
 
@@ -31,18 +33,37 @@ impl Sshd {
     /// `directives` come first in its configuration, so they win. `{dir}` stands for its folder.
     #[track_caller]
     pub fn start(directives: &str) -> Self {
-        Self::launch(directives, None)
+        Self::launch(SshServer::new(SSHD), directives, None)
     }
 
     /// On Linux: with this login shell, [`SshServer::dir`] as the home, and [`CANARY`] as the password.
+    /// It can give terminals, which it otherwise could not hand to the group `tty`.
     #[track_caller]
     pub fn with_account(shell: &str, directives: &str) -> Self {
-        Self::launch(directives, Some(shell))
+        Self::launch(SshServer::new(SSHD), directives, Some(shell))
+    }
+
+    /// On Linux, as root: with real sudo, these `sudoers`, and [`CANARY`] as the account's password.
+    /// Only this server sees them, in a mount namespace with a throwaway `/etc`.
+    #[track_caller]
+    pub fn with_sudo(sudoers: &str) -> Self {
+        let script = r#"for path in /run /var/lib /var/log; do mount -t tmpfs -o mode=755 none $path; done
+            mkdir /run/etc /run/work
+            mount -t overlay -o lowerdir=/etc,upperdir=/run/etc,workdir=/run/work none /etc
+            printf '%s\n' "Defaults !fqdn, !syslog" "$1" > /etc/sudoers
+            usermod --append --groups tty --password "$2" "$0"
+            shift 2
+            exec setpriv --reuid "$0" --regid "$0" --init-groups "$@""#;
+        let (mut server, name) = (SshServer::new(SSHD), user().name);
+        server.launch = Command::new("unshare");
+        server.launch.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
+        server.launch.args(["--mount", "--propagation", "private", "sh", "-ec", script, &name]);
+        server.launch.args([&sudoers.replace("{user}", &name), &password_hash(), SSHD]);
+        Self::launch(server, "", None)
     }
 
     #[track_caller]
-    fn launch(directives: &str, shell: Option<&str>) -> Self {
-        let mut server = SshServer::new("/usr/sbin/sshd");
+    fn launch(mut server: SshServer, directives: &str, shell: Option<&str>) -> Self {
         let (dir, port) = (server.dir().display().to_string(), server.port);
         let config = format!(
             "{}\nListenAddress 127.0.0.1:{port}\nHostKey {dir}/host_key\nPidFile none\n\
@@ -93,11 +114,10 @@ impl SshServer {
 
     /// nss_wrapper shows this one server an account file of our own.
     fn replace_account(&mut self, shell: &str) {
-        let hash = run(command("openssl").args(["passwd", "-5", CANARY])).ok().stdout;
+        let hash = password_hash();
         let (user, dir) = (user(), self.dir().display());
         let (name, uid, gid) = (user.name, user.uid, user.gid);
-        let passwd =
-            self.file("passwd", format!("{name}:{}:{uid}:{gid}::{dir}:{shell}\n", hash.trim()));
+        let passwd = self.file("passwd", format!("{name}:{hash}:{uid}:{gid}::{dir}:{shell}\n"));
         let group = self.file("group", format!("{name}:x:{gid}:\n"));
         self.launch.env("LD_PRELOAD", "libnss_wrapper.so");
         self.launch.env("NSS_WRAPPER_PASSWD", passwd).env("NSS_WRAPPER_GROUP", group);
@@ -166,6 +186,10 @@ impl SshServer {
     pub fn log(&self) -> String {
         self.process.as_ref().expect("the server runs").log()
     }
+}
+
+fn password_hash() -> String {
+    run(command("openssl").args(["passwd", "-5", CANARY])).ok().stdout.trim().into()
 }
 
 /// The type and the base64 in the `.pub` file beside a private key.
