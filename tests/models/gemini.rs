@@ -21,6 +21,24 @@ fn the_typescript_sdk_interacts_streams_and_pages() {
 }
 
 #[test]
+fn both_sdks_upload_a_file_through_the_run() {
+    let (run, _server) = start();
+    run.broker.file("a.txt", "notes");
+    let python = "from google import genai
+client = genai.Client()
+assert client.files.upload(file='a.txt').name == 'files/f1'";
+    let node = "import { GoogleGenAI } from '@google/genai';
+const file = await new GoogleGenAI({}).files.upload({ file: 'a.txt' });
+process.exitCode = Number(file.name !== 'files/f1');";
+    for cards in [run.python(python, ""), run.node(node)] {
+        assert!(
+            cards.len() == 2 && cards.iter().all(|card| card.contains("/upload/")),
+            "{cards:?}"
+        );
+    }
+}
+
+#[test]
 fn no_token_is_minted_and_no_query_stands_in_for_a_body_or_a_method() {
     let (run, server) = start();
     for (method, path) in [

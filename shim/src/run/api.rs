@@ -78,6 +78,7 @@ async fn translate(
     let mut response = exchange.response().await?;
     let Some(rules) = rules else { return Ok(response) };
     point_back(response.headers_mut(), &rules, &base);
+    add_token(run, response.headers_mut(), &base);
     if forge.is_some()
         && let Some(location) = redirect(&response)
         && !location.starts_with(&format!("{base}/"))
@@ -219,6 +220,24 @@ pub async fn whole(headers: &HeaderMap, body: Incoming) -> Result<Bytes, Refusal
         .decoded()
 }
 
+/// Such as `X-Goog-Upload-URL`.
+fn holds_url(name: &http::HeaderName) -> bool {
+    name.as_str().ends_with("-url")
+}
+
+/// A client may take such an address for its own authority, and send no key with it.
+fn add_token(run: &Run, headers: &mut HeaderMap, base: &str) {
+    for (_, value) in headers.iter_mut().filter(|(name, _)| holds_url(name)) {
+        let url = value.to_str().unwrap_or_default();
+        let joint = if url.contains('?') { '&' } else { '?' };
+        if url.starts_with(&format!("{base}/"))
+            && let Ok(with_token) = format!("{url}{joint}postern={}", run.token).try_into()
+        {
+            *value = with_token;
+        }
+    }
+}
+
 /// Turns links to the origins of the credential's API into links to `base`.
 fn point_back(headers: &mut HeaderMap, rules: &Credential, base: &str) {
     let relink = |url: &str| {
@@ -232,7 +251,10 @@ fn point_back(headers: &mut HeaderMap, rules: &Credential, base: &str) {
             .find(|rest| rest.is_empty() || rest.starts_with(['/', '?', '#']));
         rest.map_or_else(|| url.into(), |rest| format!("{base}{rest}"))
     };
-    for (name, value) in headers.iter_mut().filter(|(name, _)| [LINK, LOCATION].contains(name)) {
+    for (name, value) in headers.iter_mut() {
+        if ![LINK, LOCATION].contains(name) && !holds_url(name) {
+            continue;
+        }
         let Ok(text) = str::from_utf8(value.as_bytes()) else { continue };
         let in_brackets = |part: &str| match part.split_once('>') {
             Some((url, after)) => format!("{}>{after}", relink(url)),
