@@ -37,6 +37,7 @@ fn the_codex_cli_answers_with_no_card_and_its_headers_arrive() {
          exec --skip-git-repo-check Hi",
     );
     assert_eq!((output.stdout.trim(), cards.len()), ("Hello", 0));
+    assert!(!output.stderr.contains("Reconnecting"), "{output:?}");
     let seen = server.wait_for("POST");
     for name in ["originator", "session-id", "thread-id", "version", "x-codex-turn-metadata"] {
         assert!(seen.header(name).is_some(), "no {name} in {:?}", seen.headers);

@@ -51,6 +51,13 @@ async fn translate(
     if parts.headers.contains_key(git::HEADER) {
         return Ok(git::answer(run, forge, parts, body).await);
     }
+    if parts.headers.get(http::header::UPGRADE).is_some_and(|to| to != "h2c") {
+        let message = "A WebSocket or another upgrade does not pass. Send a plain request.";
+        let mut response = refusal(&Code::NotAllowed.because(message).into());
+        // On this status the Codex CLI falls back at once.
+        *response.status_mut() = http::StatusCode::UPGRADE_REQUIRED;
+        return Ok(response);
+    }
     let method = parts.method.as_str().parse();
     let method = method
         .map_err(|error: BadMethod| Code::InvalidRequest.because(format!("Here {error}.")))?;
