@@ -90,7 +90,7 @@ fn settings_acls_and_locks_are_out_of_reach() {
 #[test]
 fn no_copy_reaches_out_of_the_one_bucket() {
     let (run, _server) = start(&["--set", "bucket=reports"]);
-    assert!(run.python(CLIENT, "one_bucket").is_empty());
+    assert_eq!(run.python(CLIENT, "one_bucket"), ["PUT /reports/copy"]);
     run.assert_refused("PUT", "/reports/a?X-Amz-Copy-Source=other/private");
     run.assert_refused("PUT", "/reports//");
     run.assert_refused("GET", "/reports/%2E%2E/other/private");

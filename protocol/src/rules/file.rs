@@ -63,6 +63,7 @@ struct Table {
     fields: Option<Fields>,
     withhold: Option<Vec<Member>>,
     request_headers: Option<Vec<HeaderPattern>>,
+    header_values: Option<BTreeMap<HeaderPattern, Vec<String>>>,
     drop_headers: Option<Vec<HeaderPattern>>,
     response_headers: Option<Vec<HeaderPattern>>,
     graphql: Option<Graphql>,
@@ -284,6 +285,7 @@ impl Table {
             withhold: self.withhold.take().unwrap_or_default(),
             request_headers: self.request_headers.take().unwrap_or_default(),
             response_headers: self.response_headers.take().unwrap_or_default(),
+            header_values: self.header_values.take().unwrap_or_default(),
             drop_headers: self.drop_headers.take().unwrap_or_default(),
             deny_query: self.deny_query.take().unwrap_or_default(),
             deny_body: self.deny_body.take().unwrap_or_default(),
@@ -301,6 +303,6 @@ impl Table {
         }
         first_given!(origin auth allow deny fields request_headers response_headers graphql revision
             if_match withhold refs command params stdin read_back root script tty sudo
-            drop_headers deny_query deny_body ask_if absent_status)
+            header_values drop_headers deny_query deny_body ask_if absent_status)
     }
 }

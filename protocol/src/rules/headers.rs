@@ -105,7 +105,7 @@ const NEVER_OUT: [&str; 10] = [
 ];
 
 /// A header's name in lower case, in which `*` is any run of characters.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct HeaderPattern(String);
 

@@ -7,7 +7,7 @@ use super::conditions::Condition;
 use super::fields::{Fields, Member};
 use super::headers::{self, HeaderPattern};
 use super::parameters::{self, ParameterPattern};
-use super::paths::{Path, PathRule, PathStyle};
+use super::paths::{Path, PathRule, PathStyle, glob};
 use super::values::{Flaw, Origin, Proxy};
 use crate::KIB;
 use crate::refusal::{Code, Refusal};
@@ -52,6 +52,8 @@ pub struct HttpScope {
     pub deny_body: Vec<ParameterPattern>,
     pub ask_if: Vec<Condition>,
     pub request_headers: Vec<HeaderPattern>,
+    /// What a caller may give those headers as. `*` is any run of characters.
+    pub header_values: BTreeMap<HeaderPattern, Vec<String>>,
     pub drop_headers: Vec<HeaderPattern>,
     pub response_headers: Vec<HeaderPattern>,
     pub graphql: Option<Graphql>,
@@ -268,6 +270,15 @@ impl HttpScope {
         }
         if !refused.is_empty() {
             return Err(service.refuse_headers(&refused));
+        }
+        for (name, value) in &request.headers {
+            for (header, patterns) in &self.header_values {
+                if glob(header.as_str(), name) && !patterns.iter().any(|it| glob(it, value)) {
+                    let patterns = quoted(&patterns.join(", "));
+                    let message = format!("takes the header {} only as {patterns}.", quoted(name));
+                    return Err(Code::NotAllowed.because(message));
+                }
+            }
         }
         let values = |wanted| request.headers.iter().filter(move |(name, _)| name == wanted);
         if values("content-type").count() > 1 {

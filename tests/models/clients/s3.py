@@ -90,7 +90,9 @@ def expected_owner():
 
 
 def one_bucket():
-    assert get("private")["Body"].read() == b"kept"
+    s3.copy_object(Bucket="reports", Key="copy", CopySource="reports/private")
+    assert get("copy")["Body"].read() == b"kept"
+    assert refused(s3.copy_object, Bucket="reports", Key="a", CopySource="reports-2/private")
     assert refused(get, key="private", bucket="other")
     assert refused(s3.copy_object, Bucket="reports", Key="a", CopySource="other/private")
     part = {"UploadId": "1", "PartNumber": 1}
