@@ -2,7 +2,7 @@
 
 use super::answer::{Exchange, Response, refusal};
 use super::listen::Door;
-use super::{Run, gh, git, glab};
+use super::{Run, gh, git, glab, s3};
 use crate::envelope::Outcome;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -37,7 +37,10 @@ pub async fn answer(run: &Run, door: Door, request: http::Request<Incoming>) -> 
         }
         None => translate(run, door, &parts, body).await.map(|it| it.map(Either::Left)),
     };
-    reply.unwrap_or_else(|outcome| gh::refusal(run, &parts, &outcome).map(Either::Left))
+    reply.unwrap_or_else(|outcome| {
+        let for_s3 = s3::refusal(&parts, &outcome);
+        for_s3.unwrap_or_else(|| gh::refusal(run, &parts, &outcome)).map(Either::Left)
+    })
 }
 
 async fn translate(

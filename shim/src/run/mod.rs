@@ -7,6 +7,7 @@ mod gh;
 mod git;
 mod glab;
 mod listen;
+mod s3;
 
 use crate::call::{GLANCE, ask, begin, carry};
 use crate::envelope::{End, Outcome};

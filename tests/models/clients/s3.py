@@ -23,7 +23,7 @@ def failure(call, **options):
 
 
 def refused(call, **options):
-    return failure(call, **options)["ResponseMetadata"]["HTTPHeaders"].get("postern-error") == "not_allowed"
+    return failure(call, **options)["Error"]["Code"] == "not_allowed"
 
 
 def quickstart():
@@ -107,7 +107,7 @@ def settings():
     assert refused(s3.put_object_acl, **private, ACL="public-read")
     assert refused(s3.put_object_legal_hold, **private, LegalHold={"Status": "ON"})
     assert refused(s3.restore_object, **private)
-    assert refused(s3.put_object, **private, GrantRead="id=stranger")
+    assert "x-amz-grant-read" in failure(s3.put_object, **private, GrantRead="id=stranger")["Error"]["Message"]
     tags = [{"Key": "team", "Value": "a"}]
     s3.put_object_tagging(**private, Tagging={"TagSet": tags})
     assert s3.get_object_tagging(**private)["TagSet"] == tags
