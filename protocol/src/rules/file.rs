@@ -225,7 +225,9 @@ impl Table {
             if repositories.is_empty() {
                 return Err("`git` names at least one repository".into());
             }
-            return Ok(Scope::Git(GitScope { endpoint, repositories, refs: self.refs.take() }));
+            return Ok(Scope::Git(
+                GitScope { endpoint, repositories, refs: self.refs.take() }.into(),
+            ));
         }
         if let Some(endpoint) = endpoint {
             return Ok(Scope::Http(self.take_http(endpoint)?.into()));

@@ -87,7 +87,7 @@ pub enum Effect {
 #[derive(Debug)]
 pub enum Scope {
     Http(Box<http::HttpScope>),
-    Git(git::GitScope),
+    Git(Box<git::GitScope>),
     Command(command::CommandScope),
     Script { stdin: bool },
     Files(rooted::Root),
