@@ -223,8 +223,6 @@ impl Pins {
         config.preferred = Preferred { key, host_key_certificates, kex, cipher, ..usual };
         (config.window_size, config.maximum_packet_size) = (4 * MIB as u32, u16::MAX.into());
         (config.keepalive_interval, config.keepalive_max) = (Some(KEEPALIVE), 3);
-        // Keep-alives cannot be sent while a write is stuck.
-        config.inactivity_timeout = Some(6 * KEEPALIVE);
         config
     }
 }

@@ -78,10 +78,11 @@ impl Credential {
                 scope.clear(effect, request).map(Plan::Git)
             }
             (Scope::Command(scope), Request::Command(request), _) => {
-                scope.clear(request).map(Plan::Command)
+                scope.clear(request)?.within(&capability.session).map(Plan::Command)
             }
             (Scope::Script { stdin }, Request::Command(request), _) => {
-                command::clear_script(*stdin, request).map(Plan::Command)
+                let plan = command::clear_script(*stdin, request)?;
+                plan.within(&capability.session).map(Plan::Command)
             }
             (Scope::Files(root), Request::File(request), _) => {
                 let path = root.clear(effect, request)?;
