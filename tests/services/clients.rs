@@ -28,12 +28,12 @@ fn drive(preset: &[&str], (language, script): (&str, &str), table: &str) {
 
     let mut run = broker.command();
     run.args(["run", "--with", preset[0], "--"]);
-    if language == "py" {
-        run.arg(kit::installed("services-python/bin/python"));
-    } else {
-        let guard = broker.file("loopback.mjs", include_str!("clients/loopback.mjs"));
-        run.args(["node", "--import", &guard]);
-    }
+    let guard = broker.file("loopback.mjs", include_str!("clients/loopback.mjs"));
+    match language {
+        "py" => run.arg(kit::installed("services-python/bin/python")),
+        "sh" => run.arg("sh").env("CLIENTS", kit::installed("services-python/bin")),
+        _ => run.args(["node", "--import", &guard]),
+    };
     let (output, cards) = broker.attend(run.arg(script));
     let printed = output.ok().stdout;
     assert!(!printed.contains(OTHER_KEY) && !printed.contains(CANARY), "{printed}");
@@ -99,6 +99,12 @@ fn notions_sdk_pages_uploads_and_edits_a_page_whose_file_urls_are_new_at_each_re
 #[test]
 fn sendgrids_sdk_sends_an_attachment_pages_and_acts_for_a_subuser() {
     drive!("sendgrid"."py");
+}
+
+#[test]
+fn sentry_cli_pages_resolves_an_issue_and_records_a_release() {
+    let script = include_str!("clients/sentry-cli.sh");
+    drive(&["sentry"], ("sh", script), include_str!("routes/sentry-cli.toml"));
 }
 
 #[test]

@@ -42,7 +42,7 @@ pub struct Rules {
     pub name: CredentialName,
     pub description: String,
     pub service: Service,
-    /// For `postern run`. Values may hold `{url}` and `{token}`.
+    /// For `postern run`. Values may hold `{url}`, `{token}`, `{origin}` and `{name}`.
     pub env: BTreeMap<String, String>,
     /// In the file's order.
     pub capabilities: Vec<Capability>,

@@ -68,11 +68,14 @@ async fn translate(
     request.headers = headers(run, &parts.headers)?;
     request.body = collect(body).await?;
     let (name, base) = match host {
-        Host::Ours(host) => {
-            let name = take_name(&mut request.target)?;
-            let base = format!("http://{host}/{name}");
-            (name, base)
-        }
+        Host::Ours(host) => match named_by_token(run, &parts.headers) {
+            Some(name) => (name, format!("http://{host}")),
+            None => {
+                let name = take_name(&mut request.target)?;
+                let base = format!("http://{host}/{name}");
+                (name, base)
+            }
+        },
         Host::Forge(host) => {
             let name = gh::credential_for(run, host, &mut request)?;
             if let Some(response) = gh::answer_by_rest(run, &name, &request).await? {
@@ -191,6 +194,14 @@ fn without_token(run: &Run, parts: &Parts) -> String {
         kept if kept.is_empty() => path.into(),
         kept => format!("{path}?{}", kept.join("&")),
     }
+}
+
+/// For a tool that takes no address with a path: the token `TOKEN@billing` names the credential.
+fn named_by_token(run: &Run, headers: &HeaderMap) -> Option<CredentialName> {
+    headers.values().find_map(|value| {
+        let (_, after) = value.to_str().ok()?.split_once(&run.token)?;
+        after.strip_prefix('@')?.parse().ok()
+    })
 }
 
 /// Takes `/billing` off `/billing/v1/invoices`.

@@ -20,8 +20,10 @@ pub fn prepare(run: &Run, folder: &Path, command: &mut Command) -> io::Result<()
     gh::point_at_run(run, folder, command)?;
     glab::point_at_run(run, folder, command)?;
     for credential in &run.with {
-        let url = format!("{url}/{}", credential.name);
+        let (origin, url) = (&url, format!("{url}/{}", credential.name));
         for (name, value) in &credential.env {
+            let value =
+                value.replace("{origin}", origin).replace("{name}", credential.name.as_str());
             command.env(name, value.replace("{url}", &url).replace("{token}", &run.token));
         }
     }
