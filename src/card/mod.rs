@@ -13,6 +13,7 @@ use protocol::approval::Intent;
 use protocol::caller::{Claims, CodeSignature, Coverage, Process};
 use protocol::messages::desk::{Card, Outline, Subject, Summary, Trace};
 use protocol::request::Request;
+use protocol::rules::command::starts_with_sudo;
 use protocol::rules::http::Auth;
 use protocol::rules::{Capability, Credential, Effect, Scope, Service};
 use protocol::settings::Settings;
@@ -210,7 +211,10 @@ fn scope(capability: &Capability) -> String {
         Scope::Git(git) => {
             format!("git fetch of {}", listed(git.repositories.iter().map(|one| one.as_str())))
         }
-        Scope::Command(command) => command.command.join(" "),
+        Scope::Command(command) => match command.command.join(" ") {
+            line if capability.session.sudo && !starts_with_sudo(&line) => format!("sudo {line}"),
+            line => line,
+        },
         Scope::Script { .. } => "any script".into(),
         Scope::Files(root) => format!("reading under {}", root.as_str()),
     }
