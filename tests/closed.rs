@@ -88,7 +88,7 @@ fn slow(note: &str) -> Value {
     json!({"capability": "web.slow", "args": {"note": note}})
 }
 
-// P28
+// P29
 #[test]
 fn an_open_card_is_an_outline_and_the_passphrase_shows_the_rest() {
     let (server, broker, mut agent) = granted_api();
@@ -113,7 +113,7 @@ fn an_open_card_is_an_outline_and_the_passphrase_shows_the_rest() {
     assert_closed(&broker);
 }
 
-// P28
+// P29
 #[test]
 fn a_wrong_passphrase_or_none_shows_nothing_and_no_salt_of_the_hash_is_open() {
     let (_server, broker, mut agent) = granted_api();
@@ -137,7 +137,7 @@ fn a_wrong_passphrase_or_none_shows_nothing_and_no_salt_of_the_hash_is_open() {
     assert!(!open.contains(&intent.instance.to_string()), "{open}");
 }
 
-// P28
+// P29
 #[test]
 fn a_script_stdin_a_file_and_free_text_are_closed_and_choices_and_numbers_are_not() {
     let (host, broker, mut agent) = granted_host();
@@ -167,7 +167,7 @@ fn a_script_stdin_a_file_and_free_text_are_closed_and_choices_and_numbers_are_no
     assert_closed(&broker);
 }
 
-// P26, P28
+// P26, P29
 #[test]
 fn a_refused_request_leaves_none_of_its_text_in_the_journal() {
     let (_host, broker, mut agent) = granted_host();
@@ -187,7 +187,7 @@ fn a_refused_request_leaves_none_of_its_text_in_the_journal() {
     assert!(!json!(broker.journal()).to_string().contains("4111111111111111"));
 }
 
-// P26, P28
+// P26, P29
 #[test]
 fn only_the_owner_sees_the_arguments_of_a_run() {
     let (_server, broker, _agent) = granted_api();
@@ -208,7 +208,7 @@ fn only_the_owner_sees_the_arguments_of_a_run() {
     assert_closed(&broker);
 }
 
-// P28
+// P29
 #[test]
 fn a_settle_card_keeps_its_request_and_read_back_for_the_owner_and_calls_them_unproved() {
     let (_server, mut broker, mut agent) = granted_api();
@@ -222,7 +222,7 @@ fn a_settle_card_keeps_its_request_and_read_back_for_the_owner_and_calls_them_un
     assert_closed(&broker);
 }
 
-// P28
+// P29
 #[test]
 fn neither_the_journal_nor_a_session_without_a_grant_can_test_a_guess_at_a_command() {
     let (_host, broker, mut agent) = granted_host();

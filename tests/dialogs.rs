@@ -150,7 +150,7 @@ fn a_card_too_long_to_show_whole_cannot_be_approved_in_a_dialog() {
     desktop.wait_until_clear();
 }
 
-// P18, P28
+// P18, P29
 #[test]
 fn a_dialog_that_the_broker_did_not_start_signs_nothing() {
     let mut desktop = Desktop::start();

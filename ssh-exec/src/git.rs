@@ -168,7 +168,7 @@ impl Host {
         Ending::Answered(output.finish().await)
     }
 
-    /// A marker would corrupt a pack, so an answer that echoes the password is cut off instead.
+    /// A marker would corrupt a pack, so an answer that echoes a password is cut off instead.
     async fn relay(&self, start: Bytes, process: &mut Process, sink: &mut Sink) -> Ending {
         let cut = |cause| Ending::Unanswered(cause, Tail { truncated: true, ..Tail::default() });
         let mut scrubber = self.secrets.as_ref().map(|secrets| secrets.scrubber());
@@ -178,8 +178,7 @@ impl Host {
                 bytes = if last { scrubber.finish(bytes) } else { scrubber.push(bytes) };
                 if scrubber.redactions() > 0 {
                     return cut(Code::BadResponse.because(
-                        "The server's answer holds the password, so it was cut off. The owner can \
-                         use a key instead.",
+                        "The server's answer holds a sealed password, so it was cut off. Tell the owner.",
                     ));
                 }
             }
