@@ -1,6 +1,6 @@
 //! shim. Holds: no secret; one session, on one connection to the front.
 //! Hears from: its agent (MCP on stdio, or a command line), the descendants of `postern run`, the front.
-//! Parses: JSON-RPC, tool arguments, HTTP/1.1, git's ref commands.
+//! Parses: JSON-RPC, tool arguments, HTTP/1.1, git's ref commands, and the answers to gh's downloads.
 //! If taken over: gives nothing that its agent lacked. It only translates: the rules are the front's.
 
 mod call;

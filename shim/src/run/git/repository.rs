@@ -139,7 +139,7 @@ fn scope<'a>(credential: &'a Credential, request: &GitRequest) -> Option<&'a Git
 
 fn scopes(credential: &Credential) -> impl Iterator<Item = (Effect, &GitScope)> {
     credential.capabilities.iter().filter_map(|capability| match &capability.scope {
-        Scope::Git(scope) => Some((capability.effect, scope)),
+        Scope::Git(scope) => Some((capability.effect, &**scope)),
         _ => None,
     })
 }
