@@ -28,7 +28,7 @@ effect = "write"
 script = true
 "#;
 
-/// Fails if any process could find a word that starts with `closed-`.
+/// Fails if any process could find a word that starts with `hushed-`.
 #[track_caller]
 fn assert_closed(broker: &Broker) {
     let mut seen = Vec::new();
@@ -45,7 +45,7 @@ fn assert_closed(broker: &Broker) {
         seen.push(format!("{:?}", desk.ask(&ask).unwrap()));
     }
     for text in seen {
-        assert!(!text.contains("closed-"), "{text}");
+        assert!(!text.contains("hushed-"), "{text}");
     }
 }
 
@@ -59,7 +59,7 @@ fn assert_holds(text: &str, parts: &[&str]) {
 fn granted_api() -> (Server, Broker, Agent) {
     let server = Server::tls(|request| match (&*request.method, &*request.path) {
         ("PUT", "/lost") => Response::hang_up(),
-        _ => Response::text("closed-current\n").header("etag", "\"closed-revision\""),
+        _ => Response::text("hushed-current\n").header("etag", "\"hushed-revision\""),
     });
     let broker = Broker::start();
     broker.add(&server.credential("api"), CANARY);
@@ -79,8 +79,8 @@ fn granted_host() -> (Sshd, Broker, Agent) {
 
 fn put(path: &str) -> Value {
     json!({
-        "capability": "api.write", "method": "PUT", "path": format!("{path}?q=closed-query"),
-        "headers": {"idempotency-key": "closed-header"}, "text": "closed-body\n",
+        "capability": "api.write", "method": "PUT", "path": format!("{path}?q=hushed-query"),
+        "headers": {"idempotency-key": "hushed-header"}, "text": "hushed-body\n",
     })
 }
 
@@ -102,11 +102,11 @@ fn an_open_card_is_an_outline_and_the_passphrase_shows_the_rest() {
     assert_holds(&broker.cli(&["pending"]).stdout, &[&lines[0], "postern pending --whole"]);
 
     let parts =
-        ["closed-query", "closed-header", "closed-body", "closed-revision", "closed-current"];
+        ["hushed-query", "hushed-header", "hushed-body", "hushed-revision", "hushed-current"];
     let whole = broker.whole().remove(0);
     assert_holds(&whole.to_string(), &parts);
-    assert_eq!(whole["request"]["text"], "closed-body\n");
-    assert_holds(whole["diff"].as_str().unwrap(), &["-closed-current\n+closed-body\n"]);
+    assert_eq!(whole["request"]["text"], "hushed-body\n");
+    assert_holds(whole["diff"].as_str().unwrap(), &["-hushed-current\n+hushed-body\n"]);
     assert_holds(&broker.whole_text(&card), &parts);
     assert_holds(&broker.signed(&["approve", card["id"].as_str().unwrap()]).ok().stdout, &parts);
     assert_eq!(agent.execute(&prepared)["state"], "completed");
@@ -124,7 +124,7 @@ fn a_wrong_passphrase_or_none_shows_nothing_and_no_salt_of_the_hash_is_open() {
         let guessed = broker.cli(&[&asked[..], &["--passphrase-file", &wrong]].concat());
         let (guessed, bare) = (guessed.fails(1, "passphrase is wrong"), broker.cli(&asked));
         let printed = guessed.stdout + &bare.fails(2, "--passphrase-file").stdout;
-        assert!(!printed.contains("closed-"), "{printed}");
+        assert!(!printed.contains("hushed-"), "{printed}");
     }
     broker.signed(&["pending"]).fails(2, "--whole");
 
@@ -141,14 +141,14 @@ fn a_wrong_passphrase_or_none_shows_nothing_and_no_salt_of_the_hash_is_open() {
 #[test]
 fn a_script_stdin_a_file_and_free_text_are_closed_and_choices_and_numbers_are_not() {
     let (host, broker, mut agent) = granted_host();
-    host.file(".env", "closed-old\n");
-    let args = json!({"unit": "nginx", "count": 3, "note": "closed-note"});
+    host.file(".env", "hushed-old\n");
+    let args = json!({"unit": "nginx", "count": 3, "note": "hushed-note"});
     let prepared = [
-        ("ssh_command", json!({"capability": "web.set", "args": args, "stdin": "closed-stdin"})),
-        ("ssh_command", json!({"capability": "web.any", "args": {"script": "echo closed-script"}})),
+        ("ssh_command", json!({"capability": "web.set", "args": args, "stdin": "hushed-stdin"})),
+        ("ssh_command", json!({"capability": "web.any", "args": {"script": "echo hushed-script"}})),
         (
             "ssh_file",
-            json!({"capability": "web.files", "action": "write", "path": ".env", "text": "closed-new"}),
+            json!({"capability": "web.files", "action": "write", "path": ".env", "text": "hushed-new"}),
         ),
     ]
     .map(|(tool, call)| agent.call(tool, call));
@@ -158,7 +158,7 @@ fn a_script_stdin_a_file_and_free_text_are_closed_and_choices_and_numbers_are_no
     assert_eq!(actions, ["run count=3 note=… unit=nginx", "run", "write .env"]);
     assert_holds(
         &json!(broker.whole()).to_string(),
-        &["closed-note", "closed-stdin", "closed-script", "closed-old", "closed-new"],
+        &["hushed-note", "hushed-stdin", "hushed-script", "hushed-old", "hushed-new"],
     );
     for write in prepared {
         agent.approve(&write);
@@ -172,15 +172,15 @@ fn a_script_stdin_a_file_and_free_text_are_closed_and_choices_and_numbers_are_no
 fn a_refused_request_leaves_none_of_its_text_in_the_journal() {
     let (_host, broker, mut agent) = granted_host();
     for (capability, args) in [
-        ("web.set", json!({"unit": "closed-choice", "count": "closed-number", "note": "closed-!"})),
-        ("web.set", json!({"closed-name": "closed-value", "count": 4111111111111111_u64})),
-        ("web.none", json!({"unit": "closed-value"})),
-        ("none.set", json!({"unit": "closed-value"})),
+        ("web.set", json!({"unit": "hushed-choice", "count": "hushed-number", "note": "hushed-!"})),
+        ("web.set", json!({"hushed-name": "hushed-value", "count": 4111111111111111_u64})),
+        ("web.none", json!({"unit": "hushed-value"})),
+        ("none.set", json!({"unit": "hushed-value"})),
     ] {
         let refused = agent.call("ssh_command", json!({"capability": capability, "args": args}));
         assert_eq!(refused["state"], "denied", "{refused}");
     }
-    for path in ["/a#closed-fragment", "https://ann:closed-password@example.com/a"] {
+    for path in ["/a#hushed-fragment", "https://ann:hushed-password@example.com/a"] {
         assert_eq!(agent.get("web.set", path)["state"], "denied");
     }
     assert_closed(&broker);
@@ -192,9 +192,9 @@ fn a_refused_request_leaves_none_of_its_text_in_the_journal() {
 fn only_the_owner_sees_the_arguments_of_a_run() {
     let (_server, broker, _agent) = granted_api();
     for (words, program) in [
-        (&["true", "-d", "password=closed-argument"][..], "true"),
-        (&["true -d closed-argument"], "true …"),
-        (&["PASSWORD=closed-argument", "true"], "PASSWORD=…"),
+        (&["true", "-d", "password=hushed-argument"][..], "true"),
+        (&["true -d hushed-argument"], "true …"),
+        (&["PASSWORD=hushed-argument", "true"], "PASSWORD=…"),
     ] {
         let mut running =
             Process::spawn(broker.command().args(["run", "--with", "api", "--"]).args(words));
@@ -202,7 +202,7 @@ fn only_the_owner_sees_the_arguments_of_a_run() {
         assert_eq!(card["claimed"]["command"], program);
         assert_closed(&broker);
         let approved = broker.signed(&["approve", card["id"].as_str().unwrap()]).ok();
-        assert_holds(&approved.stdout, &["closed-argument"]);
+        assert_holds(&approved.stdout, &["hushed-argument"]);
         running.wait();
     }
     assert_closed(&broker);
@@ -215,8 +215,8 @@ fn a_settle_card_keeps_its_request_and_read_back_for_the_owner_and_calls_them_un
     assert_eq!(agent.approved("http_request", put("/lost"))["state"], "indeterminate");
     assert_closed(&broker);
     let shown = broker.whole_text(&broker.wait_for_card("settle"));
-    assert_holds(&shown, &["closed-query", "closed-current", "not proved"]);
-    assert_eq!(broker.whole()[0]["read_back"]["text"], "closed-current\n");
+    assert_holds(&shown, &["hushed-query", "hushed-current", "not proved"]);
+    assert_eq!(broker.whole()[0]["read_back"]["text"], "hushed-current\n");
     broker.restart();
     assert_holds(&broker.cli(&["pending"]).stdout, &["PUT /lost", "connection_lost"]);
     assert_closed(&broker);
@@ -226,10 +226,10 @@ fn a_settle_card_keeps_its_request_and_read_back_for_the_owner_and_calls_them_un
 #[test]
 fn neither_the_journal_nor_a_session_without_a_grant_can_test_a_guess_at_a_command() {
     let (_host, broker, mut agent) = granted_host();
-    let lost = agent.approved("ssh_command", slow("closed-note"));
+    let lost = agent.approved("ssh_command", slow("hushed-note"));
     assert_eq!(lost["state"], "indeterminate");
     let mut stranger = broker.agent();
-    for guess in ["closed-note", "closed-other"] {
+    for guess in ["hushed-note", "hushed-other"] {
         let mut call = slow(guess);
         call["wait_s"] = json!(0);
         assert_eq!(stranger.call("ssh_command", call)["waiting_for"], "grant");
@@ -246,7 +246,7 @@ fn neither_the_journal_nor_a_session_without_a_grant_can_test_a_guess_at_a_comma
 #[test]
 fn a_compressed_body_is_shown_decoded_with_its_coding_and_size() {
     let (_server, broker, mut agent) = granted_api();
-    let plain = broker.file("plain", "closed-body\n");
+    let plain = broker.file("plain", "hushed-body\n");
     let packed = run(command("sh").args(["-c", "gzip -n <\"$0\" | base64", &plain])).ok().stdout;
     let call = json!({
         "capability": "api.write", "method": "PUT", "path": "/doc",
@@ -254,17 +254,17 @@ fn a_compressed_body_is_shown_decoded_with_its_coding_and_size() {
     });
     assert_eq!(agent.call("http_request", call)["waiting_for"], "approval");
     let shown = broker.whole_text(&broker.wait_for_card("operation"));
-    assert_holds(&shown, &["with 32 bytes of gzip, which decode to these 12:", "+│ closed-body"]);
+    assert_holds(&shown, &["with 32 bytes of gzip, which decode to these 12:", "+│ hushed-body"]);
     let request = broker.whole().remove(0)["request"].take();
     assert_eq!(
         [&request["text"], &request["coding"], &request["bytes"]],
-        [&json!("closed-body\n"), &json!("gzip"), &json!(32)]
+        [&json!("hushed-body\n"), &json!("gzip"), &json!(32)]
     );
 }
 
 // P17, P18
 #[test]
-fn at_a_terminal_the_passphrase_alone_signs_no_grant() {
+fn at_a_terminal_the_passphrase_alone_signs_nothing_that_was_closed() {
     let (_server, broker, _) = granted_api();
     let _running = Process::spawn(broker.command().args([
         "run",
@@ -272,14 +272,14 @@ fn at_a_terminal_the_passphrase_alone_signs_no_grant() {
         "api",
         "--",
         "true",
-        "closed-argument",
+        "hushed-argument",
     ]));
     let card = broker.wait_for_card("grant");
     let approve = ["approve", card["id"].as_str().unwrap()];
     let person = Terminal::sized(broker.command().args(approve), 100, 60);
-    assert!(!person.wait_for("Passphrase:").contains("closed-"));
+    assert!(!person.wait_for("Passphrase:").contains("hushed-"));
     person.answer("Passphrase:", PASSPHRASE);
-    assert_holds(&person.wait_for("Go ahead? [y/N]"), &["closed-argument"]);
+    assert_holds(&person.wait_for("Go ahead? [y/N]"), &["hushed-argument"]);
     person.enter("");
     assert_eq!((person.exit_code(), broker.pending().len()), (1, 1));
 }

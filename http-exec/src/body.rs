@@ -1,7 +1,8 @@
 //! An answer's body with its compression undone, not yet scrubbed.
 
+use crate::client::Sharing;
 use crate::ranges::{Guard, Part};
-use crate::{Timer, failure, unframed::Unframed};
+use crate::{Timer, failure, unframed, unframed::Unframed};
 use async_compression::tokio::bufread::{BrotliDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder};
 use async_compression::zstd::DParameter;
 use bytes::Bytes;
@@ -30,6 +31,7 @@ pub struct Body<'a> {
     unframed: Option<Unframed>,
     guard: Option<Guard>,
     secrets: &'a Secrets,
+    _sharing: Option<Sharing>,
     /// Why it ended early.
     pub cut: Option<Refusal>,
 }
@@ -48,6 +50,7 @@ impl<'a> Body<'a> {
     ) -> Self {
         let codings = codings(response.headers());
         let unframed = Unframed::of(&response);
+        let _sharing = response.extensions().get().cloned().flatten();
         let received = response.bytes_stream().map_err(io::Error::other);
         let mut body = Self {
             chunks: received.ready_chunks(32).flat_map(joined).boxed(),
@@ -58,6 +61,7 @@ impl<'a> Body<'a> {
             unframed,
             guard: None,
             secrets,
+            _sharing,
             cut: None,
         };
         let plain = matches!(&codings, Some([transfer, content]) if transfer.is_empty() && content.is_empty());
@@ -72,6 +76,13 @@ impl<'a> Body<'a> {
             return body;
         };
         body.coded = !content.is_empty();
+        // A coding shows its own end, so there the decoder says whether the body is whole.
+        if body.unframed.take().is_some() {
+            let open = |chunk: &io::Result<Bytes>| {
+                std::future::ready(!chunk.as_ref().is_err_and(unframed::is_close))
+            };
+            body.chunks = body.chunks.take_while(open).boxed();
+        }
         let mut chunks = transfer.into_iter().fold(body.chunks, decoded);
         if body.coded && timer.delivery() == Delivery::Streamed {
             chunks = tapped(chunks, body.raw.insert(Arc::default()));
@@ -80,7 +91,7 @@ impl<'a> Body<'a> {
         body
     }
 
-    /// For the answer to a range that the caller chose.
+    /// For an answer that is part of an object.
     pub fn guard(&mut self, part: Option<Part>) {
         match part {
             Some(Part::Between(edges)) => self.guard = Some(Guard::new(self.secrets, edges)),
@@ -164,7 +175,7 @@ fn explain(error: &io::Error) -> Refusal {
         )),
         None if error.kind() == io::ErrorKind::FileTooLarge => past(KEPT_LIMIT),
         None => Code::BadResponse
-            .because("The body is not compressed as its content-encoding says. Tell the owner."),
+            .because("The body is cut short, or not compressed as its content-encoding says. A read can be made again."),
     }
 }
 

@@ -26,11 +26,16 @@ struct Inner {
     credential: Credential,
     proxy_login: Option<Secret>,
     links: Links,
-    /// One for each [`Lane`].
+    /// For [`Lane::Shared`] and [`Lane::Own`].
     built: [Mutex<Arc<OnceCell<reqwest::Client>>>; 2],
     /// The server has said that it speaks nothing but HTTP/2.
     http2_only: AtomicBool,
+    shared_by: Sharing,
 }
+
+/// One for each request that may be using the shared connection. It goes with its answer.
+#[derive(Clone, Default)]
+pub struct Sharing(Arc<()>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lane {
@@ -39,12 +44,15 @@ pub enum Lane {
     /// HTTP/1.1, for what may be a download: HTTP/2's frames cost both ends half as much again, and
     /// its window limits a stream to 2 MiB a round trip.
     Own,
+    /// As `Shared` if nothing else uses that, and else a new connection. Behind other streams HTTP/2
+    /// would queue an approved request where its authority can no longer be checked.
+    Approved,
 }
 
 impl Client {
     pub fn new(credential: Credential, proxy_login: Option<Secret>, links: Links) -> Self {
-        let (built, http2_only) = Default::default();
-        Self(Arc::new(Inner { credential, proxy_login, links, built, http2_only }))
+        let (built, http2_only, shared_by) = Default::default();
+        Self(Arc::new(Inner { credential, proxy_login, links, built, http2_only, shared_by }))
     }
 
     pub fn needs_http2(&self) {
@@ -57,10 +65,18 @@ impl Client {
         self.0.built.iter().for_each(|built| *lock(built) = Arc::default());
     }
 
-    pub async fn get(&self, lane: Lane) -> Result<reqwest::Client, Refusal> {
-        let lane = if self.0.http2_only.load(Relaxed) { Lane::Shared } else { lane };
-        let built = lock(&self.0.built[lane as usize]).clone();
-        built.get_or_try_init(|| Box::pin(self.build(lane))).await.cloned().map_err(|_| {
+    pub async fn get(&self, lane: Lane) -> Result<(reqwest::Client, Option<Sharing>), Refusal> {
+        let lane = match lane {
+            Lane::Own if self.0.http2_only.load(Relaxed) => Lane::Shared,
+            Lane::Approved if Arc::strong_count(&self.0.shared_by.0) == 1 => Lane::Shared,
+            lane => lane,
+        };
+        let sharing = (lane == Lane::Shared).then(|| self.0.shared_by.clone());
+        // An approved request that cannot share gets a client that nobody keeps.
+        let built =
+            self.0.built.get(lane as usize).map(|built| lock(built).clone()).unwrap_or_default();
+        let client = built.get_or_try_init(|| Box::pin(self.build(lane))).await;
+        client.map(|client| (client.clone(), sharing)).map_err(|_| {
             Code::TlsError.because(
                 "No trusted certificates could be loaded, so nothing was sent. The owner can install \
                  the system's CA certificates, or check the credential's `ca_file`.",
@@ -80,7 +96,7 @@ impl Client {
             None => tls.with_root_certificates(self.system_roots().await?),
         };
         let mut tls = tls.with_no_client_auth();
-        tls.alpn_protocols.extend((lane == Lane::Shared).then(|| b"h2".into()));
+        tls.alpn_protocols.extend((lane != Lane::Own).then(|| b"h2".into()));
         tls.alpn_protocols.push(b"http/1.1".into());
         let mut builder = reqwest::Client::builder()
             .tls_backend_preconfigured(tls)

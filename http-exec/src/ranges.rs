@@ -31,7 +31,7 @@ pub struct Guard {
 }
 
 impl Http {
-    /// Absent unless `reply` is to a range that the caller chose, and is less than the whole.
+    /// For a 206. Absent if it holds the whole object, or no body.
     pub(crate) async fn part(
         &self,
         cleared: &Cleared<'_>,
@@ -39,7 +39,9 @@ impl Http {
         reply: &Reply,
         filter: &Filter<'_>,
     ) -> Option<Part> {
-        request.header("range").filter(|_| !reply.bodiless)?;
+        if reply.bodiless {
+            return None;
+        }
         let headers = reply.response.headers();
         let stated = headers.get(CONTENT_RANGE).and_then(|range| around(range.to_str().ok()?));
         let why = match stated {
@@ -49,6 +51,9 @@ impl Http {
             }
             _ if headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity") => {
                 "a part of a compressed object cannot be checked for the secret"
+            }
+            _ if request.header("range").is_none() => {
+                "only a part that `Range` asks for can be checked for the secret"
             }
             _ if request.method != Method::Get || cleared.needs_approval() => {
                 "its edges cannot be checked for the secret without sending the request again"

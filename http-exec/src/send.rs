@@ -61,7 +61,7 @@ impl Message {
                 || Code::InvalidRequest.because("A header cannot be sent. Leave it out."),
             )?;
         }
-        Ok(Self { method, url, headers, body, rest: None, lane: Lane::Shared })
+        Ok(Self { method, url, headers, body, rest: None, lane: Lane::Approved })
     }
 
     pub fn of(plan: &HttpPlan) -> Result<Self, Refusal> {
@@ -108,9 +108,8 @@ impl Http {
         loop {
             let mut message = message()?;
             let is_get = message.method == Method::GET;
-            if is_get && timer.delivery() == Delivery::Streamed {
-                message.lane = Lane::Own;
-            }
+            let download = is_get && timer.delivery() == Delivery::Streamed;
+            message.lane = if download { Lane::Own } else { Lane::Shared };
             match self.send(message, auth, timer).await {
                 outcome if spare == 0 => return outcome,
                 Err(Failure::NoHttp1(_)) => self.client.needs_http2(),
@@ -129,7 +128,7 @@ pub async fn exchange(
     timer: &mut Timer,
 ) -> Result<reqwest::Response, Failure> {
     let Message { method, url, headers, body, rest, lane } = message;
-    let sender = timer.before_sending(client.get(lane)).await??;
+    let (sender, sharing) = timer.before_sending(client.get(lane)).await??;
     let seen = Arc::new(Seen::default());
     let mut request = reqwest::Request::new(method, url);
     *request.headers_mut() = headers;
@@ -165,7 +164,9 @@ pub async fn exchange(
         }
     };
     std::mem::forget(waiting);
-    response.map_err(|error| Failure::of(&error, started()))
+    let mut response = response.map_err(|error| Failure::of(&error, started()))?;
+    response.extensions_mut().insert(sharing);
+    Ok(response)
 }
 
 /// A wait for an answer. If it is given up, however that comes, the connection may be frozen.

@@ -61,14 +61,17 @@ impl Unframed {
 
     /// Whether the body is whole, now that reading it has failed so.
     pub fn ends_with(&self, error: &io::Error) -> bool {
-        let from_connection = failure::find::<reqwest::Error>(error);
-        let closed = from_connection.and_then(|error| failure::io_kind(error))
-            == Some(io::ErrorKind::UnexpectedEof);
-        closed
+        is_close(error)
             && match self {
                 Self::Json { depth, in_string, .. } => *depth == 0 && !in_string,
                 Self::Git(last) => last == FLUSH,
                 Self::Other => true,
             }
     }
+}
+
+/// Whether the connection closed without TLS's goodbye.
+pub fn is_close(error: &io::Error) -> bool {
+    let from_connection = failure::find::<reqwest::Error>(error);
+    from_connection.and_then(|error| failure::io_kind(error)) == Some(io::ErrorKind::UnexpectedEof)
 }

@@ -17,7 +17,6 @@ use protocol::rules::command::starts_with_sudo;
 use protocol::rules::http::Auth;
 use protocol::rules::{Capability, Credential, Effect, Scope, Service};
 use protocol::settings::Settings;
-use protocol::text::{Inert, clip};
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -31,16 +30,13 @@ pub fn page(card: &Card, width: usize) -> Page {
 }
 
 /// For a dialog: all that is verified, claimed or sent, without IDs and hashes. Of a grant's
-/// capabilities, whose rules the owner has sealed, it gives the names.
+/// capabilities, whose rules the owner has sealed, it gives the names. It comes before the passphrase,
+/// so it has no diff.
 pub fn brief(card: &Card) -> String {
-    let text = |page: &Page| Vec::from_iter(page.lines.iter().map(|line| &*line.text)).join("\n");
     let mut page = Page::new(76);
     page.brief = true;
     fill(&mut page, card);
-    let sent = text(&page);
-    // The diff is an aid, so it gives way where there is no room.
-    compared(&mut page, card);
-    Some(text(&page)).filter(|both| os::dialog::fits(both)).unwrap_or(sent)
+    Vec::from_iter(page.lines.into_iter().map(|line| line.text)).join("\n")
 }
 
 fn fill(page: &mut Page, card: &Card) {
@@ -92,11 +88,6 @@ pub fn title(card: &Card) -> String {
         Subject::Credential { preset } => format!("{id}: add a credential for {preset}"),
         Subject::Settle { .. } => format!("{id}: settle a write with {credential}"),
     }
-}
-
-/// One line, for when the card itself cannot be shown yet.
-pub fn gist(Summary { id, kind, credential, action, .. }: &Summary) -> String {
-    format!("{id}: {} for {credential} │ {}", spelled(kind), Inert(clip(action, 40)))
 }
 
 fn verified(page: &mut Page, process: &Process) {

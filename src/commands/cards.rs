@@ -237,25 +237,31 @@ fn show(card: &Card) -> Outcome {
     say("")
 }
 
-/// Gets the keys, and gives the whole cards as they were then shown. A person must still say yes.
+/// Gets the keys, and gives the whole cards as they were shown. A person sees all that is open before
+/// the passphrase. If it then shows more, they must still say yes.
 fn review(
     home: &Home,
     desk: &mut Desk,
     named: &[Summary],
     passphrase: &Passphrase,
 ) -> Outcome<(Vec<Card>, OwnerKeys)> {
+    let fetch =
+        |desk: &mut Desk| named.iter().map(|card| desk.card(card.id)).collect::<Outcome<Vec<_>>>();
     let by_person = passphrase.passphrase_file.is_none();
-    if by_person {
-        // So that nobody types the passphrase without knowing what for.
-        named.iter().try_for_each(|card| say(card::gist(card)))?;
-    }
+    let open = if by_person { fetch(desk)? } else { Vec::new() };
+    open.iter().try_for_each(show)?;
     let keys = passphrase.keys(home)?;
     desk.decide(Decision::Reveal, &keys)?;
-    let cards = named.iter().map(|card| desk.card(card.id)).collect::<Outcome<Vec<_>>>()?;
-    cards.iter().try_for_each(show)?;
-    // For a requested credential, entering its secret is the yes.
-    let asks = by_person && named.iter().any(|card| card.kind != Kind::Credential);
-    if asks && !prompt::confirm("Go ahead?")? {
+    let cards = fetch(desk)?;
+    let lines = |card| card::page(card, output::width()).lines;
+    let mut more = false;
+    for (index, card) in cards.iter().enumerate() {
+        if open.get(index).is_none_or(|seen| lines(seen) != lines(card)) {
+            show(card)?;
+            more = true;
+        }
+    }
+    if by_person && more && !prompt::confirm("Go ahead?")? {
         return Err(Failure::new("nothing was decided; the card is still waiting"));
     }
     Ok((cards, keys))

@@ -91,7 +91,7 @@ impl Keyring {
         }
         let file = match self.ask_host(route, &files) {
             Ok(Answer::Accepts(identity)) => return Ok(*identity),
-            _ if no_other_key || self.named.is_some() => files[0].clone(),
+            _ if no_other_key || (self.named.is_some() && !route.only_a_jump) => files[0].clone(),
             Ok(Answer::Refuses(flaw)) => {
                 let files = listed(files.iter().map(|file| file.display()));
                 let user = &route.ssh.user;

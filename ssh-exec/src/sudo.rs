@@ -18,7 +18,7 @@ use tokio::time::timeout;
 const WRAPPER: &str = concat!(
     r#"sudo=$1; shift; "$sudo" -S -p "$0%%ask" -v || exit; "#,
     r#"if "$sudo" -n -v 2>/dev/null; then how=-n; else how=-S; fi; printf %s "$0%$how" >&2; "#,
-    r#"read -r word && [ "$word" = go ] && "$sudo" $how -p "$0%%ask" "$@"; exit"#,
+    r#"read -r word again && [ "$word" = go ] && SUDO_PROMPT="$again%%ask" "$sudo" $how "$@"; exit"#,
 );
 /// The most that sudo and the login shell may print before a mark.
 const PREAMBLE: usize = 64 * protocol::KIB;
@@ -69,7 +69,9 @@ impl<'a> Sudo<'a> {
             }
             process.say(self.answer()?).await?;
         };
-        process.say("go\n".into()).await?;
+        // The command could read the first nonce from the list of processes, and pose as sudo.
+        self.nonce = Nonce(random());
+        process.say(format!("go postern-{}\n", self.nonce).into()).await?;
         process.begin();
         if let Mark::ReadyToAsk = ready {
             // A command with NOPASSWD gets no prompt, and must not wait for its input for ever.

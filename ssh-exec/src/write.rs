@@ -241,10 +241,14 @@ impl<'a> Write<'a> {
             Some(Found::Other) if answered && old.is_none() => Outcome::Unchanged(stale()),
             Some(Found::Old) if answered => Outcome::Unchanged(fault.into()),
             None if answered && old.is_none() => Outcome::Unchanged(fault.into()),
-            Some(Found::Old) => Outcome::Unknown(code.because(
-                "The server did not answer the write. The file was then still as before. Read it \
-                 to see.",
-            )),
+            Some(Found::Old) => {
+                let message = "The server did not answer the write. The file was then still as before. Read it to see.";
+                // Part of a large overwrite may yet arrive, and leave the draft as the only whole copy.
+                if old.is_some() && self.content.len() > ONE_PACKET {
+                    return Outcome::Unknown(code.because(message));
+                }
+                Outcome::Unknown(code.because(message))
+            }
             Some(Found::Other) | None => {
                 let cause = if answered { "failed during" } else { "did not answer" };
                 let message = format!("The server {cause} the write. Read the file to see.");

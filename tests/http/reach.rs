@@ -71,6 +71,19 @@ fn a_body_that_ends_with_its_connection_is_whole_unless_it_shows_a_cut() {
 }
 
 #[test]
+fn a_compressed_body_that_ends_with_its_connection_shows_its_own_cut() {
+    let server = Server::tls(|request| {
+        let mut body = crate::compressed("gzip", b"a,b\n");
+        body.truncate(body.len() - request.path[1..].parse::<usize>().unwrap());
+        let head = "HTTP/1.1 200 OK\r\ncontent-type: text/csv\r\ncontent-encoding: gzip\r\n\r\n";
+        Response::raw(move |wire| wire.send([head.as_bytes(), &body].concat()))
+    });
+    let (_broker, mut agent) = granted(&server.credential("api"));
+    assert_eq!(result(agent.get("api.read", "/0"))["text"], "a,b\n");
+    ends(&agent.get("api.read", "/9"), "failed", "bad_response", "cut short");
+}
+
+#[test]
 fn many_headers_are_an_answer_and_too_many_are_named_as_the_cause() {
     let server = Server::plain(|request| {
         (0..request.path[1..].parse().unwrap()).fold(Response::text("ok"), |answer, index: u32| {
@@ -164,6 +177,9 @@ fn a_secret_can_stand_in_the_path() {
     let answer =
         broker.shell(&["api"]).sh("curl -sS $POSTERN_URL/api/bot$POSTERN_TOKEN/getMe?a=1").stdout;
     assert_eq!(answer, format!("/bot{MARKER}/getMe?a=1"));
+    let astray =
+        broker.shell(&["api"]).sh("curl -sS $POSTERN_URL/api/a/$POSTERN_TOKEN/getMe").json();
+    ends(&astray, "denied", "invalid_request", "in the path");
     assert_eq!(server.requests()[2].target, format!("/bot{}/getMe?a=1", TOKEN.replace('/', "%2F")));
     assert!(!contains(json!(broker.journal()).to_string(), "AAHdq"));
 }

@@ -232,3 +232,20 @@ fn a_writes_object_is_read_in_the_account_that_the_write_names() {
     };
     assert!(reads.len() == 3 && reads.iter().all(as_meant), "{reads:?}");
 }
+
+// P18
+#[test]
+fn a_write_does_not_queue_behind_other_streams_of_http_2() {
+    let nginx = kit::Nginx::start(
+        "http2_max_concurrent_streams 1; location /slow { limit_rate 2k; } location /pay { return 200; }",
+    );
+    nginx.file("slow", vec![b' '; 1 << 20]);
+    let (_broker, mut agent) = granted(
+        &nginx.credential("api").replace("effect = \"read\"", "effect = 'read'\ntimeout = '1h'"),
+    );
+    result(agent.get("api.read", "/pay"));
+    let mut slow = call("api.read", "GET", "/slow");
+    slow["wait_s"] = json!(1);
+    assert_eq!(agent.call("http_request", slow)["state"], "executing");
+    result(agent.approved("http_request", call("api.write", "POST", "/pay")));
+}

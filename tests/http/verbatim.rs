@@ -197,3 +197,30 @@ fn a_range_is_the_servers_own_and_cannot_take_the_secret_in_pieces() {
         json!({"capability": "api.read", "path": "/keys", "headers": {"range": "bytes=20-"}});
     crate::ends(&agent.call("http_request", tail), "failed", "bad_response", "without `Range`");
 }
+
+// P2
+#[test]
+fn a_part_that_no_range_header_asked_for_is_withheld() {
+    let server = Server::plain(|_| {
+        Response::text(&CANARY[7..11]).status(206).header("content-range", "bytes 7-10/36")
+    });
+    let (_broker, mut agent) = granted(&server.credential("api"));
+    crate::ends(&agent.get("api.read", "/x?range=7-10"), "failed", "bad_response", "`Range`");
+}
+
+#[test]
+fn a_slow_compressed_stream_arrives_as_it_comes() {
+    let server = Server::plain(|_| {
+        Response::raw(|wire| {
+            wire.send(
+                "HTTP/1.1 200 OK\r\ncontent-encoding: gzip\r\ntransfer-encoding: chunked\r\n\r\n",
+            )?;
+            wire.chunk(compressed("gzip", b"step 1\n\n"))?;
+            wire.stall()
+        })
+    });
+    let (_broker, shell) = in_run(&with_keys(&server, "read", "timeout = '10m'"));
+    let job = shell.start(&format!("{CURL} -Ni $POSTERN_URL/api/progress"));
+    kit::eventually("the first step", || job.stdout().contains("step 1"));
+    assert!(job.stdout().contains("postern-note: The body is decoded"));
+}

@@ -132,6 +132,7 @@ carry(sys.stdin.buffer, server.stdin, [4, 5, 6, 8, 10, 12], 255, 0)
     assert_eq!(agent.approved("ssh_file", write("sub/inside", "new"))["read_back"]["text"], "new");
 }
 
+// P30
 #[cfg(target_os = "linux")]
 #[test]
 fn a_write_keeps_acls_attributes_modes_and_other_links() {

@@ -12,11 +12,13 @@ use protocol::messages::job::{Job, Order, Progress, Report};
 use protocol::messages::keeper::ToVault;
 use protocol::outcome::{Delivery, Ending, Head, Stream, Tail};
 use protocol::refusal::Refusal;
+use protocol::request::Request;
 use protocol::rules::Service;
 use protocol::wire::WireError;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+const DRAFT: &str = "If the file is only partly written, a `.postern-…` file beside it is whole.";
 const IDLE: Duration = Duration::from_secs(600);
 
 pub struct Executor {
@@ -118,7 +120,11 @@ impl Broker {
                 continue;
             };
             let read_back = Order::ReadBack(capability.name.clone(), work.request.clone());
-            self.ended(id, Ending::Unanswered(why.clone(), cut));
+            let why = match work.request {
+                Request::File(_) => why.code.because(format!("{why} {DRAFT}")),
+                _ => why.clone(),
+            };
+            self.ended(id, Ending::Unanswered(why, cut));
             if self.listed(credential).is_ok() {
                 self.dispatch(credential, id, read_back)
             } else {

@@ -80,9 +80,6 @@ impl Relay<'_> {
     ) -> Ending {
         let plain = !self.body.is_coded() && self.form.charset.is_none();
         if self.form.live {
-            if self.body.is_coded() {
-                self.note("The stream is decoded, so that each event can be checked as it comes.");
-            }
             return self.scrubbed(timer, out).await;
         }
         let mut lookout = Lookout::new(&self);
@@ -92,7 +89,9 @@ impl Relay<'_> {
             self.body.unread(held, lookout.into_raw());
             return Box::pin(self.whole(timer, out)).await;
         }
-        let promises_nothing = plain && self.form.length.is_none() && !lookout.over;
+        // A slow stream in a coding would stall behind the decoder.
+        let trickles = self.form.charset.is_none() && lookout.read < LAG;
+        let promises_nothing = (plain || trickles) && self.form.length.is_none() && !lookout.over;
         let echoed = lookout.has_found() || (!lookout.over && self.filter.echoing.holds(place));
         if echoed || promises_nothing {
             self.body.unread(held, Vec::new());
@@ -132,6 +131,9 @@ impl Relay<'_> {
     async fn scrubbed(mut self, timer: &mut Timer, out: &mut impl Out) -> Ending {
         if self.form.charset.is_some() {
             return Box::pin(self.whole(timer, out)).await;
+        }
+        if self.body.is_coded() {
+            self.note("The body is decoded, so that it can be scrubbed as it comes.");
         }
         self.head(None, out);
         self.flow(timer, out).await;

@@ -1,5 +1,6 @@
 //! `ask_if`: what in a JSON body makes a read need the owner's approval.
 
+use super::parameters::{as_read, part_names};
 use super::paths::glob;
 use super::values::Flaw;
 use serde::Deserialize;
@@ -43,11 +44,20 @@ impl fmt::Display for Condition {
 impl Condition {
     /// True also for a body that we cannot read, since the server might. `kind` is its content type.
     pub(super) fn may_hold(&self, kind: &str, body: &[u8]) -> bool {
-        let upload = kind.starts_with("multipart/") && body.starts_with(b"--");
-        if body.is_empty() || upload {
+        if body.is_empty() {
             return false;
         }
+        if kind.starts_with("multipart/") && body.starts_with(b"--") {
+            return part_names(body).iter().any(|name| self.is_named_by(name));
+        }
         serde_json::from_slice(body).and_then(|json| self.holds(json, &self.keys)).unwrap_or(true)
+    }
+
+    /// Whether a part of this name, such as `tools[0][type]`, could be the field.
+    fn is_named_by(&self, part: &str) -> bool {
+        let part = part.replace('.', "[");
+        let begins = self.keys.first().is_some_and(|key| glob(key, &as_read(&part)));
+        begins && (self.keys.len() == 1 || part.contains('['))
     }
 
     /// An array stands for each of its items, at every step.

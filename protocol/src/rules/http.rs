@@ -221,7 +221,7 @@ impl HttpScope {
         let mut plan =
             HttpPlan { service, scope: self, request, url, rule, path, decoded, asks: None };
         let kind = plan.content_type();
-        parameters::check(self, request.query(), &kind, &plan.decoded)?;
+        parameters::check(self, request, &kind, &plan.decoded)?;
         if let Some(allowed) = self.graphql {
             super::graphql::check(allowed, request, &kind, &plan.decoded, &self.withhold)?;
         }

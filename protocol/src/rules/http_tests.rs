@@ -136,6 +136,8 @@ fn a_method_override_is_refused_wherever_a_framework_looks_for_one() {
         ("/?$httpMethod=DELETE", form, "", false),
         ("/", form, "[_method]=DELETE", false),
         ("/", "multipart/form-data; boundary=b", "name=\"[_method]\"", false),
+        ("/", "multipart/form-data; boundary=b", "form-data; name=\"_method\" x", false),
+        ("/", "multipart/form-data; boundary=b", "form-data; name*=utf-8''%5Fmethod x", false),
         ("/", form, "card[_method]=a", true),
         ("/", "application/json", r#"{"\u005fmethod":"DELETE"}"#, false),
         (
@@ -152,6 +154,19 @@ fn a_method_override_is_refused_wherever_a_framework_looks_for_one() {
             "{target} {body}"
         );
     }
+}
+
+#[test]
+fn a_file_that_is_put_without_a_type_is_not_taken_for_a_form() {
+    let with = |method| HttpRequest {
+        body: "x();\n$httpMethod = 1".into(),
+        ..HttpRequest::new(method, "/")
+    };
+    let credential = allowing("allow = ['/**']");
+    assert!(
+        verdict(&credential, with(Method::Put)).is_ok()
+            && verdict(&credential, with(Method::Post)).is_err()
+    );
 }
 
 #[test]
@@ -198,7 +213,8 @@ fn ask_if_holds_for_every_reading_of_a_body() {
         ("application/json", r#"{"tools":[{"type":"mcp","type":"a"}],"tools":[]}"#, true),
         ("application/json", "\u{feff}{}", true),
         ("multipart/form-data", r#"{"servers":1}"#, true),
-        ("multipart/form-data; boundary=b", "--b\r\n\r\nsound", false),
+        ("multipart/form-data; boundary=b", "--b\r\nname=tools\r\n\r\nsound", false),
+        ("multipart/form-data; boundary=b", "--b\r\nname=\"tools[0][type]\"\r\n\r\nmcp", true),
     ] {
         let request = Request::Http(post("/", ("content-type", kind), body));
         assert_eq!(

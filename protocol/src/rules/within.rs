@@ -50,7 +50,7 @@ fn capability_key(key: &str, new: Option<&Value>, old: Option<&Value>) -> Option
     Some(match key {
         "description" => true,
         "allow" => covered(new, old, allows)?,
-        "git" | "refs" | "fields" if old.is_none_or(Value::is_str) => true,
+        "refs" | "fields" if old.is_none_or(Value::is_str) => true,
         "git" | "refs" | "fields" => covered(Some(new?), old, str::eq)?,
         "request_headers" | "response_headers" => covered(new, old, str::eq)?,
         "deny" | "deny_query" | "deny_body" | "ask_if" | "withhold" => covered(old, new, str::eq)?,
@@ -180,6 +180,7 @@ git = ["a/b", "a/c"]
             (HTTP, "http = {", "http = { encoded_slashes = true,"),
             (HTTP, "\"read\"", "\"write\""),
             (HTTP, "GET", "HEAD"),
+            (HTTP, "allow = [\"GET /a/**\"]\nfields = \"all\"", "git = [\"a/b\"]"),
             (HTTP, "capabilities.one", "capabilities.two"),
             (SSH, "\"ann\"", "\"root\""),
             (SSH, "\"show\"", "\"drop\""),

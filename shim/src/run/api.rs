@@ -14,7 +14,7 @@ use protocol::ids::CredentialName;
 use protocol::messages::agent::STREAM_BODY_LIMIT;
 use protocol::refusal::{Code, Refusal};
 use protocol::request::{BadMethod, HttpRequest, Method, Request};
-use protocol::rules::{Credential, Scope};
+use protocol::rules::{Credential, Scope, http::Auth};
 use protocol::text::quoted;
 use serde_json::Value;
 
@@ -84,7 +84,10 @@ async fn translate(
             (name, format!("https://{host}"))
         }
     };
-    take_token_from_path(run, &mut request.target);
+    if request.target.contains(&run.token) {
+        let rules = super::offer(&run.tools, &name).await.map(|offer| offer.credential);
+        request.target = without_token_path(run, rules.as_ref(), &request.target)?;
+    }
     glab::name_by_path(run, &name, &mut request).await?;
     let exchange = Exchange::start(run, name, Request::Http(request)).await?;
     let rules = exchange.rules.clone();
@@ -179,11 +182,25 @@ fn headers(run: &Run, all: &HeaderMap) -> Result<Vec<(String, String)>, Refusal>
 }
 
 /// For `auth.kind = "path"`: takes `/botTOKEN` off `/botTOKEN/getMe`. The executor puts its own there.
-fn take_token_from_path(run: &Run, target: &mut String) {
-    if let Some((_, after)) = target.split_once(&run.token) {
-        let rest = &after[after.find(['/', '?']).unwrap_or(after.len())..];
-        *target = format!("/{}", rest.strip_prefix('/').unwrap_or(rest));
+fn without_token_path(
+    run: &Run,
+    rules: Option<&Credential>,
+    target: &str,
+) -> Result<String, Refusal> {
+    for endpoint in rules.into_iter().flat_map(Credential::endpoints) {
+        if let Auth::Path { format } = &endpoint.auth
+            && let Some(rest) = target.strip_prefix(&format.replacen("{secret}", &run.token, 1))
+            && (rest.is_empty() || rest.starts_with(['/', '?']))
+        {
+            return Ok(format!("/{}", rest.strip_prefix('/').unwrap_or(rest)));
+        }
     }
+    Err(match rules {
+        Some(_) => Code::InvalidRequest.because(
+            "The run's token is in the path, where this credential puts no secret. Send it in a header.",
+        ),
+        None => Code::UnknownCapability.because("There is no such credential, or the vault is locked. Run `postern list`."),
+    })
 }
 
 fn without_token(run: &Run, parts: &Parts) -> String {

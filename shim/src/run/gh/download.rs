@@ -155,7 +155,10 @@ fn explain(host: &str, error: &(dyn Error + 'static)) -> Refusal {
     let (code, why) = if causes().any(|cause| cause.is::<LinkLocal>()) {
         (Code::NotAllowed, "leads to a link-local address, which is never fetched. Tell the owner")
     } else if causes().any(|cause| cause.is::<rustls::Error>()) {
-        (Code::TlsError, "has no certificate that the system or the credential's `ca_file` trusts")
+        (
+            Code::TlsError,
+            "has no certificate from a CA of the system's or in the credential's `ca_file`",
+        )
     } else if error.downcast_ref().is_some_and(reqwest::Error::is_redirect) {
         (Code::BadResponse, "keeps redirecting. Try again later")
     } else {
