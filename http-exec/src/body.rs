@@ -96,7 +96,7 @@ impl<'a> Body<'a> {
         match part {
             Some(Part::Between(edges)) => self.guard = Some(Guard::new(self.secrets, edges)),
             Some(Part::Unchecked(why)) => self.cut = Some(why),
-            None => {}
+            Some(Part::OfSearched) | None => {}
         }
     }
 

@@ -131,7 +131,7 @@ fn explain_tls(error: &rustls::Error) -> (&'static str, &'static str) {
         rustls::Error::InvalidCertificate(flaw) => match flaw {
             UnknownIssuer | BadSignature => ("no trusted CA signed its certificate", TRUST),
             _ if pins::is_authority(flaw) => {
-                ("its certificate is self-signed, and is not the sealed one", TRUST)
+                ("its certificate is self-signed, and is not in the credential's `ca_file`", TRUST)
             }
             Expired | ExpiredContext { .. } => {
                 ("its certificate has expired", "have it renewed, or check this machine's clock")

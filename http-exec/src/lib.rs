@@ -58,6 +58,7 @@ pub async fn serve(_: Confined, control: UnixStream) -> Result<(), WireError> {
         Http {
             revision_key: hmac::Key::new(hmac::HMAC_SHA256, &loan.revision_key.0),
             echoing: Echoing::default(),
+            searched: ranges::Searched::default(),
             authority: Authority::new(&credential, loan.lent, loan.further, links.clone()),
             client: Client::new(credential, proxy_login, links),
         }
@@ -70,6 +71,7 @@ struct Http {
     authority: Authority,
     revision_key: hmac::Key,
     echoing: Echoing,
+    searched: ranges::Searched,
 }
 
 impl Backend for Http {
@@ -84,7 +86,8 @@ impl Backend for Http {
         let read = write.credential().clear(name, &get)?;
         let mut timer = Timer::new(write.capability().timeout, Delivery::Kept, None);
         let (reply, mut filter) = self.read(&read, &mut timer).await.map_err(Failure::refusal)?;
-        filter.revision = Some(source);
+        // As for a write, an ETag counts whatever becomes of the body.
+        (filter.revision, filter.effect) = (Some(source), Effect::Write);
         let mut preview = Preview::default();
         let ending = answer::relay(reply, &filter, &mut timer, &mut preview).await;
         revision::snapshot(plan, preview, ending)
@@ -157,7 +160,7 @@ impl Http {
         };
         let status = reply.response.status();
         if status == StatusCode::PARTIAL_CONTENT {
-            reply.part = Box::pin(self.part(cleared, plan.request, &reply, &filter)).await;
+            reply.part = Box::pin(self.part(cleared, plan.request, &reply, &filter, timer)).await;
         }
         if filter.effect == Effect::Read {
             return Ok(answer::relay(reply, &filter, timer, sink).await);

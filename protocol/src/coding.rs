@@ -27,7 +27,8 @@ impl Coding {
         let mut layers = Vec::new();
         for name in values.into_iter().flat_map(|list| list.split(|byte| *byte == b',')) {
             layers.push(match &name.trim_ascii().to_ascii_lowercase()[..] {
-                b"" | b"identity" => continue,
+                // The others are no codings, but objects are often stored with them by mistake.
+                b"" | b"identity" | b"binary" | b"none" | b"utf-8" | b"utf8" => continue,
                 b"gzip" | b"x-gzip" => Self::Gzip,
                 b"deflate" => Self::Deflate,
                 b"br" => Self::Brotli,

@@ -85,8 +85,9 @@ impl<'a> Write<'a> {
             Ok(Err(fault)) => fault,
             Err(_) => Fault::Lost,
         };
+        let in_pieces = old.is_some() && !sftp.copies && self.content.len() > ONE_PACKET;
         drop(sftp);
-        self.recover(fault, old.as_ref(), &unstoppable()).await
+        self.recover(fault, old.as_ref(), in_pieces, &unstoppable()).await
     }
 
     /// Says where a draft is left.
@@ -223,7 +224,13 @@ impl<'a> Write<'a> {
         sftp.all(&asks).await
     }
 
-    async fn recover(&mut self, fault: Fault, old: Option<&Opened>, limit: &Limit) -> Outcome {
+    async fn recover(
+        &mut self,
+        fault: Fault,
+        old: Option<&Opened>,
+        in_pieces: bool,
+        limit: &Limit,
+    ) -> Outcome {
         let answered = matches!(fault, Fault::Refused(_));
         if !answered {
             self.host.pool.doubt();
@@ -243,8 +250,8 @@ impl<'a> Write<'a> {
             None if answered && old.is_none() => Outcome::Unchanged(fault.into()),
             Some(Found::Old) => {
                 let message = "The server did not answer the write. The file was then still as before. Read it to see.";
-                // Part of a large overwrite may yet arrive, and leave the draft as the only whole copy.
-                if old.is_some() && self.content.len() > ONE_PACKET {
+                // Some pieces may yet arrive, and leave the draft as the only whole copy.
+                if in_pieces {
                     return Outcome::Unknown(code.because(message));
                 }
                 Outcome::Unknown(code.because(message))

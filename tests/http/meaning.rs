@@ -12,7 +12,7 @@ fn ok() -> Server {
 fn a_header_is_sent_or_refused_by_name_unless_it_means_nothing() {
     let server = ok();
     let keys = "request_headers = ['x-tenant']\ndrop_headers = ['x-sdk-*', 'x-http-*']";
-    let (_broker, shell) = in_run(&with_keys(&server, "read", keys));
+    let (_broker, shell) = in_run(&with_keys(&server, "read", keys).replace("POST /**", "/**"));
     let with = |headers: &str| shell.sh(&format!("{CURL} {headers} $POSTERN_URL/api/x")).json();
     for (name, header) in [
         ("x-dry-run", "-H 'X-Dry-Run: 1' -H 'Stripe-Account: a'"),
@@ -28,6 +28,7 @@ fn a_header_is_sent_or_refused_by_name_unless_it_means_nothing() {
             "{refused}"
         );
     }
+    assert!(with("-H 'X-A: 1'").to_string().contains("api.read does not take"));
     assert!(server.requests().is_empty());
 
     let date = "Sat, 02 Jan 2027 10:00:00 GMT";

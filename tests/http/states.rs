@@ -249,3 +249,13 @@ fn a_write_does_not_queue_behind_other_streams_of_http_2() {
     assert_eq!(agent.call("http_request", slow)["state"], "executing");
     result(agent.approved("http_request", call("api.write", "POST", "/pay")));
 }
+
+#[test]
+fn an_object_that_cannot_be_decoded_is_still_bound_by_its_etag() {
+    let server = Server::plain(|_| {
+        Response::text("?").header("content-encoding", "compress").header("etag", "\"1\"")
+    });
+    let (_broker, mut agent) = granted(&with_keys(&server, "write", "if_match = true"));
+    result(agent.approved("http_request", call("api.write", "DELETE", "/x")));
+    assert_eq!(server.wait_for("DELETE").header("if-match"), Some("\"1\""));
+}

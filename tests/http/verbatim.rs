@@ -224,3 +224,33 @@ fn a_slow_compressed_stream_arrives_as_it_comes() {
     kit::eventually("the first step", || job.stdout().contains("step 1"));
     assert!(job.stdout().contains("postern-note: The body is decoded"));
 }
+
+// P2
+#[test]
+fn parts_of_a_compressed_object_pass_once_the_whole_has_been_searched() {
+    let nginx = Nginx::start("add_header Content-Encoding gzip always;");
+    let clean = compressed("gzip", &noise(40_000));
+    nginx.file("clean.bin", &clean);
+    nginx.file("echo.bin", compressed("gzip", format!("{}{CANARY}", "-".repeat(9999)).as_bytes()));
+    let run = in_run(
+        &nginx
+            .credential("api")
+            .replace("effect = \"read\"", "effect = 'read'\nrequest_headers = ['range']"),
+    );
+    get(&run, "/clean.bin -r 0-999").is_exactly(&clean[..1000], Some("gzip"));
+    get(&run, "/clean.bin -r 1000-").is_exactly(&clean[1000..], Some("gzip"));
+    assert!(contains(get(&run, "/echo.bin -r 10-").body, "the object holds the secret"));
+    assert_eq!(nginx.access_log().matches("/clean.bin 200").count(), 1);
+}
+
+// P2
+#[test]
+fn a_coding_that_is_none_and_a_change_of_case_hide_nothing() {
+    let server = Server::plain(|request| {
+        let body = if request.path == "/echo" { CANARY.to_uppercase() } else { "text".into() };
+        Response::text(body).header("content-encoding", "UTF-8")
+    });
+    let run = in_run(&server.credential("api"));
+    get(&run, "/text").is_exactly(b"text", Some("UTF-8"));
+    assert_eq!(get(&run, "/echo").body, MARKER.as_bytes());
+}

@@ -64,9 +64,11 @@ fn text(letter: char, lines: usize) -> String {
 }
 
 fn stays_whole(directives: &str, old: Option<&str>, new: &str) {
-    cut_everywhere(directives, (old, new), Mishap::Cut, |_, now, drafts| {
+    cut_everywhere(directives, (old, new), Mishap::Cut, |answer, now, drafts| {
         assert!(now == old || now == Some(new), "the file is neither old nor new");
-        assert!(drafts.is_empty());
+        // Without `copy-data`, pieces of an unanswered overwrite may yet arrive.
+        let kept = directives == NO_COPY && answer["state"] == "indeterminate";
+        assert!(drafts == if kept { vec![new] } else { vec![] });
     });
 }
 

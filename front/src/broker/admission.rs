@@ -76,7 +76,7 @@ impl Broker {
         };
         self.store.bodies += operation.body_length();
         let entered = self.enter(id, &operation);
-        self.operations.insert(id, operation);
+        self.operations.insert(id, operation.into());
         self.wait(asker, id, goal, view, DEFAULT_WAIT);
         let step = entered.and(first).and_then(|first| match first {
             First::Clear => self.admit(id),

@@ -42,7 +42,8 @@ pub struct Broker {
     /// Callers whose parent exited before they had a session.
     orphans: Vec<CallerId>,
     sessions: HashMap<SessionId, sessions::Session>,
-    operations: HashMap<OperationId, operation::Operation>,
+    /// Boxed, or the table's spare room would outweigh them.
+    operations: HashMap<OperationId, Box<operation::Operation>>,
     waits: BTreeMap<Asker, calls::Wait>,
     /// Calls that wait for an unlock.
     parked: BTreeMap<Asker, (Call, Moment)>,

@@ -274,7 +274,7 @@ impl Broker {
     }
 
     pub(super) fn is(&self, id: OperationId, test: impl Fn(&Operation) -> bool) -> bool {
-        self.operations.get(&id).is_some_and(test)
+        self.operations.get(&id).is_some_and(|operation| test(operation))
     }
 
     /// Journals the step, and takes it only if that worked.

@@ -1,6 +1,6 @@
 //! What the front knows of the vault, and what a lock or a change does to work in progress.
 
-use super::operation::{Operation, SentWrites};
+use super::operation::SentWrites;
 use super::{Broker, Effect, Timer};
 use crate::journal::{Event, Line};
 use protocol::clock::Moment;
@@ -140,7 +140,7 @@ impl Broker {
     }
 
     pub fn has_running(&self) -> bool {
-        self.operations.values().any(Operation::is_running)
+        self.operations.values().any(|operation| operation.is_running())
     }
 
     pub fn finish_lock(&mut self, cause: LockCause) {

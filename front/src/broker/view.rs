@@ -50,7 +50,7 @@ impl Broker {
     pub(super) fn list_operations(&self, session: SessionId) -> Vec<agent::Operation> {
         let Some(session) = self.sessions.get(&session) else { return Vec::new() };
         let ids = session.delivered.iter().chain(&session.ended).chain(&session.open);
-        let mut all = Vec::from_iter(ids.filter_map(|id| self.operations.get_key_value(id)));
+        let mut all = Vec::from_iter(ids.filter_map(|id| Some((id, &**self.operations.get(id)?))));
         all.sort_by_key(|(_, operation)| (operation.began, operation.sequence));
         let listed = |(id, operation): (&OperationId, &Operation)| agent::Operation {
             action: Some(operation.action.clone()),

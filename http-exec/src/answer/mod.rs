@@ -3,10 +3,11 @@
 mod verbatim;
 mod whole;
 
-pub use verbatim::Echoing;
+pub use verbatim::{Echoing, is_free_of_echoes};
 
 use crate::body::{Body, past};
 use crate::headers::{self, Form, Headers};
+use crate::ranges::Part;
 use crate::{Reply, Timer, out::Out, revision};
 use aws_lc_rs::hmac;
 use bytes::Bytes;
@@ -58,7 +59,7 @@ pub async fn relay(
     timer: &mut Timer,
     out: &mut impl Out,
 ) -> Ending {
-    let Reply { response, secrets, bodiless, part, .. } = reply;
+    let Reply { mut response, secrets, bodiless, part, .. } = reply;
     let (status, success) = (response.status().as_u16(), response.status().is_success());
     let streamed = timer.delivery() == Delivery::Streamed;
     let mut tail = Tail::default();
@@ -67,6 +68,10 @@ pub async fn relay(
     // An ASCII secret is the same bytes in every charset that extends ASCII.
     form.charset
         .take_if(|charset| streamed && charset.is_ascii_compatible() && secrets.are_ascii());
+    if let Some(Part::OfSearched) = part {
+        response.headers_mut().remove(http::header::CONTENT_ENCODING);
+        form.charset = None;
+    }
     let place = Echoing::place(&response, streamed);
     let revision = revision::Tracker::new(filter.revision, filter.revision_key, status, &headers);
     let mut body = Body::open(response, &secrets, timer).await;

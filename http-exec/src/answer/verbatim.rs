@@ -5,12 +5,12 @@
 //! off, and the next answer from that place is scrubbed from the start.
 
 use super::{REDACTED, Relay};
-use crate::{Timer, body::Body, out::Out};
+use crate::{Timer, body::Body, headers::Form, out::Out};
 use bytes::Bytes;
 use encoding_rs::Decoder;
 use protocol::outcome::Ending;
-use protocol::refusal::Code;
-use protocol::scrub::Scrubber;
+use protocol::refusal::{Code, Refusal};
+use protocol::scrub::{Scrubber, Secrets};
 use protocol::{KIB, MIB, lock};
 use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -71,6 +71,22 @@ impl Echoing {
     }
 }
 
+/// Searches a whole answer, and keeps none of it.
+pub async fn is_free_of_echoes(
+    response: reqwest::Response,
+    secrets: &Secrets,
+    timer: &mut Timer,
+) -> Result<bool, Refusal> {
+    let mut lookout = Lookout::new(secrets, &Form::of(response.headers(), secrets));
+    let mut body = Body::open(response, secrets, timer).await;
+    while !lookout.over && !lookout.has_found() {
+        let piece = body.next(timer).await;
+        lookout.search(piece, &mut body);
+        lookout.cleared.clear();
+    }
+    body.cut.map_or(Ok(!lookout.has_found()), Err)
+}
+
 impl Relay<'_> {
     pub(super) async fn verbatim(
         mut self,
@@ -82,7 +98,7 @@ impl Relay<'_> {
         if self.form.live {
             return self.scrubbed(timer, out).await;
         }
-        let mut lookout = Lookout::new(&self);
+        let mut lookout = Lookout::new(self.secrets, &self.form);
         let held = self.search_start(&mut lookout, timer).await;
         let broken_error = self.body.cut.is_some() && !(200..300).contains(&self.status);
         if lookout.over && (lookout.has_found() || broken_error) {
@@ -175,12 +191,12 @@ impl Relay<'_> {
 }
 
 impl Lookout {
-    fn new(relay: &Relay) -> Self {
-        let scrubber = || relay.secrets.scrubber();
+    fn new(secrets: &Secrets, form: &Form) -> Self {
+        let scrubber = || secrets.scrubber();
         Self {
             raw: scrubber(),
             decoded: scrubber(),
-            text: relay.form.charset.map(|charset| (charset.new_decoder(), scrubber())),
+            text: form.charset.map(|charset| (charset.new_decoder(), scrubber())),
             cleared: Vec::new(),
             waiting: VecDeque::new(),
             waiting_length: 0,

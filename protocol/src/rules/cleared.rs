@@ -5,7 +5,7 @@ use super::{command, git, http, paths};
 use crate::MARKER;
 use crate::ids::{CapabilityName, Digest};
 use crate::refusal::{Code, Refusal};
-use crate::request::{FileAction, GitAction, Request};
+use crate::request::{FileAction, GitAction, Method, Request};
 use percent_encoding::percent_decode;
 use std::num::NonZeroU32;
 
@@ -51,10 +51,9 @@ impl Credential {
                 format!("{} has no capability {name}. Call list_capabilities.", self.name);
             Code::UnknownCapability.because(message)
         })?;
-        let plan = self.plan(capability, request).map_err(|refusal| match refusal.code {
-            Code::NotAllowed => Code::NotAllowed.because(format!("{}.{name} {refusal}", self.name)),
-            _ => refusal,
-        })?;
+        let plan = self
+            .plan(capability, request)
+            .map_err(|refusal| said_by(format_args!("{}.{name}", self.name), refusal))?;
         if capability.effect == Effect::Write && holds_marker(request, &plan) {
             return Err(Code::InvalidRequest.because(format!(
                 "The write holds {MARKER}, which would replace a real value. Leave that part out."
@@ -63,7 +62,6 @@ impl Credential {
         Ok(Cleared { credential: self, capability, plan })
     }
 
-    /// A `not_allowed` message goes on from the capability's name.
     fn plan<'a>(
         &'a self,
         capability: &'a Capability,
@@ -98,6 +96,7 @@ impl Credential {
     /// capability, and the request without the headers that mean nothing.
     pub fn route(&self, request: &Request) -> Result<(Clearance, Request), Refusal> {
         let mut nearest: Option<Refusal> = None;
+        let is_get = matches!(request, Request::Http(http) if matches!(http.method, Method::Get | Method::Head));
         let of =
             |effect| self.capabilities.iter().filter(move |capability| capability.effect == effect);
         for capability in of(Effect::Read).chain(of(Effect::Write)) {
@@ -118,13 +117,16 @@ impl Credential {
             };
             match self.clear(&capability.name, &request).map(|cleared| cleared.clearance()) {
                 Ok(clearance) => return Ok((clearance, request)),
+                // The owner must not be told to widen a write for what is plainly a read.
+                Err(_) if is_get && nearest.is_some() && capability.effect == Effect::Write => {}
                 Err(refusal) => nearest = Some(refusal),
             }
         }
         if let (None, Request::Http(http), Service::Http(service)) =
             (&nearest, request, &self.service)
         {
-            paths::Path::parse(http.path(), service.path_style())?;
+            paths::Path::parse(http.path(), service.path_style())
+                .map_err(|refusal| said_by(&self.name, refusal))?;
             if service.is_alias(&http.target) {
                 return Err(Code::NotAllowed.because(
                     "This path names its object by an ID, which the rules cannot check. Use the \
@@ -206,6 +208,14 @@ impl<'a> Cleared<'a> {
             needs_approval,
             object,
         }
+    }
+}
+
+/// A `not_allowed` message goes on from the name of what refuses.
+fn said_by(name: impl std::fmt::Display, refusal: Refusal) -> Refusal {
+    match refusal.code {
+        Code::NotAllowed => Code::NotAllowed.because(format!("{name} {refusal}")),
+        _ => refusal,
     }
 }
 

@@ -7,6 +7,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use zeroize::Zeroizing;
 
+/// From this length on, a secret is found in any case.
+const ANY_CASE: usize = 16;
+
 pub(super) struct Needle {
     encoding: Encoding,
     /// Folded.
@@ -19,6 +22,8 @@ pub(super) struct Needle {
 #[derive(Clone, Copy, PartialEq)]
 enum Encoding {
     Raw,
+    /// Raw, in capitals or not. A short password in another case could be an honest word.
+    AnyCase,
     Wide,
     Hex,
     /// With the number of the secret's bits that come before the first whole character.
@@ -29,8 +34,8 @@ impl Encoding {
     /// Makes the bytes that mean the same equal.
     fn fold(self, byte: u8) -> u8 {
         match (self, byte) {
-            (Self::Raw | Self::Wide, b'+') => b' ',
-            (Self::Hex, _) => byte.to_ascii_lowercase(),
+            (Self::Raw | Self::AnyCase | Self::Wide, b'+') => b' ',
+            (Self::Hex | Self::AnyCase, _) => byte.to_ascii_lowercase(),
             (Self::Base64(_), b'-') => b'+',
             (Self::Base64(_), b'_') => b'/',
             _ => byte,
@@ -40,7 +45,7 @@ impl Encoding {
     /// How many of the secret's bits come before this character.
     fn bits(self, at: usize) -> usize {
         match self {
-            Self::Raw => 8 * at,
+            Self::Raw | Self::AnyCase => 8 * at,
             Self::Wide => 8 * at.div_ceil(2),
             Self::Hex => 4 * at,
             Self::Base64(first) => first + 6 * at,
@@ -63,7 +68,8 @@ impl Needle {
             let encoding = Encoding::Base64(6 * start - 8 * shift);
             new(encoding, &encoded.as_bytes()[start..], end.saturating_sub(start))
         });
-        let raw = new(Encoding::Raw, value, value.len());
+        let raw = if value.len() < ANY_CASE { Encoding::Raw } else { Encoding::AnyCase };
+        let raw = new(raw, value, value.len());
         let hex = Zeroizing::new(hex::encode(value));
         let hex = new(Encoding::Hex, hex.as_bytes(), hex.len());
         // With a zero between its bytes, ASCII is UTF-16 in either byte order.
