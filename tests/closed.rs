@@ -59,6 +59,7 @@ fn assert_holds(text: &str, parts: &[&str]) {
 fn granted_api() -> (Server, Broker, Agent) {
     let server = Server::tls(|request| match (&*request.method, &*request.path) {
         ("PUT", "/lost") => Response::hang_up(),
+        ("PUT", "/slow") => Response::text("hushed-gateway").status(504),
         _ => Response::text("hushed-current\n").header("etag", "\"hushed-revision\""),
     });
     let broker = Broker::start();
@@ -282,4 +283,18 @@ fn at_a_terminal_the_passphrase_alone_signs_nothing_that_was_closed() {
     assert_holds(&person.wait_for("Go ahead? [y/N]"), &["hushed-argument"]);
     person.enter("");
     assert_eq!((person.exit_code(), broker.pending().len()), (1, 1));
+}
+
+// P29
+#[test]
+fn the_open_card_and_the_log_give_a_gateways_status_and_the_log_gives_the_verdict() {
+    let (_server, broker, mut agent) = granted_api();
+    let lost = agent.approved("http_request", put("/slow"));
+    assert_closed(&broker);
+    let cause = "No answer came (timeout): a gateway answered 504.";
+    assert_holds(&broker.cli(&["pending"]).stdout, &[cause, "postern pending --whole"]);
+    broker.signed(&["settle", lost["operation_id"].as_str().unwrap(), "not-applied"]).ok();
+    let log = broker.cli(&["log"]).ok().stdout;
+    assert_holds(&log, &[cause]);
+    assert_holds(log.lines().find(|line| line.contains(" settled ")).unwrap(), &["not-applied"]);
 }

@@ -387,3 +387,27 @@ fn a_closed_pipe_ends_a_command_quietly() {
     let ended = broker.command().arg("status").stdout(writer).output().unwrap();
     assert_eq!((ended.status.code(), &ended.stderr[..]), (Some(1), &b""[..]));
 }
+
+#[test]
+fn a_mistake_in_rules_is_named_in_plain_words_and_without_its_value() {
+    let broker = Broker::start();
+    for (from, to, cause) in [
+        ("fields", "calls_per_grant = \"9zQ\"\nfields", "line 11: expected a whole number"),
+        ("fields", "absent_status = [\"9zQ\"]\nfields", "line 11: expected a whole number"),
+        ("fields", "params.a = { min = \"9zQ\" }\nfields", "line 11: expected a whole number"),
+        ("fields", "params.a = \"9zQ\"\nfields", "line 11: expected a table"),
+        ("fields", "deny = \"9zQ\"\nfields", "line 11: expected a list"),
+        ("{ kind = \"bearer\" }", "\"9zQ\"", "line 6: expected a table"),
+        (" \"Invoices\"", "\u{a0}\"9zQ\"", "line 2: this line has a no-break space"),
+        ("\"Invoices\"", "“9zQ”", "line 2: this line has a curly quote (“)"),
+        ("\"Invoices\"", "\"9zQ”", "line 2: this line has a curly quote (”)"),
+        ("\"Invoices\"", "\"9zQ’s\" more", "line 2: unexpected"),
+        ("effect", "\u{200b}effect", "line 9: this line has an invisible character (U+200B)"),
+        ("\"read\"", "\"read\u{a0}\"", "`write`\nhint: this line has a no-break space"),
+        ("name", "```toml\nname", "line 1: this line is a Markdown code fence"),
+        ("\"all\"\n", "\"all\"\n```\n", "line 12: this line is a Markdown code fence"),
+    ] {
+        let refused = broker.try_add(&BILLING.replace(from, to), CANARY).fails(1, cause);
+        assert!(!format!("{refused:?}").contains("9zQ"), "{refused:?}");
+    }
+}

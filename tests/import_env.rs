@@ -67,12 +67,22 @@ fn a_bad_key_is_named_with_its_cause_and_stops_no_other() {
     let broker = Broker::start();
     let aws = format!("AWS_SECRET_ACCESS_KEY={CANARY}\nAWS_ACCESS_KEY_ID");
     for (mistake, cause) in [
-        (format!("OPENAI_API_KEY {CANARY}"), "NAME=VALUE: line 3"),
-        (format!("OPENAI_API_KEY=\"{CANARY}\nA=\"b\""), "NAME=VALUE: line 3"),
-        (format!("OPENAI_API_KEY={CANARY}$TAIL"), "value on line 3"),
-        (format!("OPENAI_API_KEY={CANARY};"), "value on line 3"),
+        (format!("OPENAI_API_KEY {CANARY}"), "KEY (line 3) is left out: its line is not"),
+        (
+            format!("OPENAI_API_KEY=\"{CANARY}\nA=\"b\""),
+            "KEY (line 3) is left out: its line is not",
+        ),
+        (format!("OPENAI_API_KEY={CANARY}$TAIL"), "value on line 3, which has `$`"),
+        (format!("OPENAI_API_KEY={CANARY};"), "line 3 ends with `;`; remove that."),
+        (format!("OPENAI_API_KEY='{CANARY}';"), "line 3 ends with `;`; remove that."),
+        (format!("OPENAI_API_KEY={CANARY};more"), "line 3, which has `;`"),
+        (format!("OPENAI_API_KEY=“{CANARY}”"), "line 3 is in curly quotes"),
+        (format!("OPENAI_API_KEY=« {CANARY} »"), "line 3 is in curly quotes"),
+        (format!("TWILIO_AUTH_TOKEN=‘{CANARY}’"), "line 3 is in curly quotes"),
+        ("OPENAI_API_KEY=op://canary/do/token".into(), "a reference to a password manager"),
+        ("OPENAI_API_KEY=op://canary/a b/c".into(), "add openai --secret-file <(op read …)"),
         (format!("OPENAI_API_KEY='{CANARY}\nmore'"), "more than one line"),
-        ("OPENAI_API_KEY=op://canary/item/field".into(), "only stands for a secret"),
+        ("OPENAI_API_KEY=vault://canary/item/key".into(), "only stands for a secret"),
         (format!("GITHUB_TOKEN={CANARY}\nGITHUB_TOKEN=other-{CANARY}"), "lines 3 and 4"),
         (format!("TWILIO_AUTH_TOKEN={CANARY}"), "needs TWILIO_ACCOUNT_SID"),
         (format!("TWILIO_ACCOUNT_SID={CANARY}\nTWILIO_AUTH_TOKEN={CANARY}"), "on line 3"),
@@ -171,4 +181,21 @@ fn of_two_secrets_for_one_preset_its_first_variable_is_taken_and_the_other_is_to
     let (taken, rest) = said.split_once("Not imported").unwrap();
     assert!(taken.contains("from SLACK_BOT_TOKEN") && rest.contains("SLACK_USER_TOKEN"), "{said}");
     assert!(rest.contains("plain text: SLACK_BOT_TOKEN (line 2)."), "{said}");
+}
+
+#[test]
+fn each_name_is_explained_once_and_every_key_that_stays_is_listed_at_the_end() {
+    let text = format!(
+        "VERCEL_TOKEN: {CANARY}\nGH_TOKEN={CANARY}\nGH_TOKEN=other-{CANARY}\nPORT=1\nPORT=2\n\
+         OPENAI_API_KEY=changeme\necho ${{STRIPE_API_KEY}}"
+    );
+    let said = beside_a_good_key(&Broker::start(), &text);
+    for part in [
+        "VERCEL_TOKEN (line 3) is left out",
+        "NAME=VALUE: line 9 Other variables: PORT Added",
+        "plain text: NOTION_TOKEN (line 1).",
+        "not imported: VERCEL_TOKEN (line 3), GH_TOKEN (line 4), GH_TOKEN (line 5).",
+    ] {
+        assert!(said.contains(part), "{part} is not in {said}");
+    }
 }

@@ -46,3 +46,13 @@ fn blank_lines_never_hide_that_a_file_goes_on() {
         broker.try_add(&server.credential("api"), secret).fails(1, "past 32 KiB");
     }
 }
+
+#[test]
+fn a_token_in_quotes_of_any_kind_is_refused() {
+    let (broker, server) = (Broker::start(), Server::plain(|_| Response::text("ok")));
+    for (open, close) in [('"', '"'), ('“', '”'), ('‘', '’'), ('«', '»'), ('„', '“'), ('"', '”')]
+    {
+        let secret = format!("{open}{CANARY}{close}\n");
+        broker.try_add(&server.credential("api"), secret).fails(1, "is in quotes");
+    }
+}

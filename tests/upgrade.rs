@@ -172,6 +172,7 @@ fn upgrade_renews_each_untouched_preset_and_sends_no_secret_anywhere_new() {
         Vec::from_iter(skipped.map(|line| line.strip_suffix(" --secret-file PATH").unwrap()));
     assert!(skipped.contains(&"github") && skipped.contains(&"work"), "{said}");
     assert!(said.contains("+│ origin = \"https://uploads.github.com\""), "{said}");
+    assert!(!said.contains("│ #"), "{said}");
     assert!(old["notion"] != fresh["notion"] && !skipped.contains(&"notion"), "{said}");
 
     for (name, now) in all_rules(&broker) {
@@ -225,8 +226,13 @@ fn at_a_terminal_upgrade_asks_for_each_secret_that_it_needs_and_for_one_passphra
     let broker = released_home();
     let old = all_rules(&broker);
     let terminal = Terminal::start(broker.command().args(["upgrade", "github", "notion", "work"]));
-    terminal.answer("for github", "");
-    terminal.answer("for work", CANARY);
+    for (name, secret) in [("github", ""), ("work", CANARY)] {
+        let screen = terminal.wait_for(&format!("for {name} (not shown"));
+        let above = screen.rsplit_once("  ! ").unwrap().1;
+        assert!(above.starts_with(&format!("{name} needs its secret again")), "{screen}");
+        assert!(above.contains("https://uploads.github.com") && !above.contains('│'), "{screen}");
+        terminal.answer(&format!("for {name}"), secret);
+    }
     terminal.answer("Passphrase", PASSPHRASE);
     assert_eq!(terminal.exit_code(), 0);
     terminal.wait_for("Upgraded notion, work.");

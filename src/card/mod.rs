@@ -71,7 +71,14 @@ fn fill(page: &mut Page, card: &Card) {
             page.quote(Style::Foreign, "", &summary.action);
             page.quote(Style::Foreign, "cause ", trace.as_ref().map_or(cause, |it| &it.cause));
             page.plain("Find out whether it took effect. Until then, its object takes no write.");
-            trace.iter().for_each(|trace| traced(page, trace));
+            match trace {
+                Some(trace) => traced(page, trace),
+                None => page.plain(format!(
+                    "`postern pending --whole {}` shows the request and what was read back, if the \
+                     broker still has them.",
+                    summary.id
+                )),
+            }
         }
     }
 }

@@ -14,7 +14,7 @@ pub struct Variable<'a> {
     pub name: &'a str,
     /// As it is written, less quotes and comment.
     pub text: &'a str,
-    literal: bool,
+    quote: Option<char>,
 }
 
 /// A line that is not one `NAME=VALUE`. Its text may be a secret, so it is never shown.
@@ -26,8 +26,21 @@ pub struct Skipped<'a> {
 impl<'a> Variable<'a> {
     /// `None` where tools differ on how to read it.
     pub fn value(&self) -> Option<&'a str> {
-        let special = ['$', '\\', '`', '#', '"', ';', ' ', '\t'];
-        (self.literal || !self.text.contains(special)).then_some(self.text)
+        self.disputed().is_none().then_some(self.text)
+    }
+
+    /// The first character that tools read differently.
+    pub fn disputed(&self) -> Option<char> {
+        let special: &[char] = match self.quote {
+            Some('"') => &['$', '\\', '`'],
+            Some(_) => &[],
+            None => &['$', '\\', '`', '#', '"', ';', ' ', '\t'],
+        };
+        self.text.chars().find(|c| special.contains(c))
+    }
+
+    pub fn ends_in_semicolon(&self) -> bool {
+        self.quote.is_none() && self.text.ends_with(';')
     }
 
     pub fn is(&self, name: &str) -> bool {
@@ -47,6 +60,15 @@ impl Skipped<'_> {
         let is_bare = words.clone().count() == 1 || words.clone().next() == Some("export");
         let mut parts = words.flat_map(|word| word.split(|c| !is_in_name(c) && c != '$'));
         !(only_names && is_bare) && parts.any(|part| part.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether the value itself seems to be here.
+    pub fn holds(&self, name: &str) -> bool {
+        self.may_set(name) && !self.text.contains("${") && !self.text.trim().starts_with("unset ")
+    }
+
+    pub fn ends_with(&self, marks: &[char]) -> bool {
+        self.text.split(" #").next().is_some_and(|code| code.trim_end().ends_with(marks))
     }
 }
 
@@ -82,15 +104,15 @@ fn assignment(text: &str, line: usize) -> Option<(Variable<'_>, &str)> {
     if let Some(quote @ ('"' | '\'')) = opened.next() {
         let (text, closed) = quoted(opened.as_str(), quote)?;
         let (tail, after) = first_line(closed);
-        let literal = quote == '\'' || !text.contains(['$', '\\', '`']);
-        return is_blank(tail).then_some((Variable { line, name, text, literal }, after));
+        return is_blank(tail)
+            .then_some((Variable { line, name, text, quote: Some(quote) }, after));
     }
     let (text, after) = first_line(right);
     let uncommented = [" #", "\t#"].iter().filter_map(|mark| text.find(mark)).min();
     let text = text[..uncommented.unwrap_or(text.len())].trim();
     // To a shell, `A=1 B=2` sets both.
     let sets_more = text.split_once([' ', '\t', ';']).is_some_and(|(_, more)| more.contains('='));
-    (!sets_more).then_some((Variable { line, name, text, literal: false }, after))
+    (!sets_more).then_some((Variable { line, name, text, quote: None }, after))
 }
 
 /// Splits at the closing quote, which may be lines away.

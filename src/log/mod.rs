@@ -5,7 +5,7 @@ mod proof;
 
 use crate::client::Desk;
 use crate::failure::Outcome;
-use crate::output::{self, Format, say, word};
+use crate::output::{self, Format, say, spelled, word};
 use crate::passphrase::Passphrase;
 use files::Files;
 use front::journal::{Line, Lines, Source};
@@ -143,6 +143,7 @@ fn describe(line: &Line) -> String {
         word(&line.operation_id),
         word(&line.capability).or(word(&line.credential)),
         word(&line.state),
+        line.verdict.map(spelled),
         word(&line.code),
         word(&line.status),
         line.exit_code.map(|code| format!("exit {code}")),

@@ -1,6 +1,7 @@
 //! `upgrade`: gives each credential that is still an earlier preset that preset's present rules, in
 //! one signed change.
 
+mod comments;
 mod lineage;
 #[cfg(test)]
 mod tests;
@@ -49,12 +50,10 @@ pub fn run(home: &Home, args: Args) -> Outcome {
         return Err(Exit::Usage.because("--secret-file holds one secret; name one credential"));
     }
     let (upgrades, mut left) = plan(survey(home, &args.names)?);
-    let mut page = Page::to_print();
-    upgrades.iter().for_each(|upgrade| upgrade.describe(&mut page));
-    page.print()?;
     let (mut puts, mut shown) = (Vec::new(), Vec::new());
     for upgrade in &upgrades {
         let name = &upgrade.old.name;
+        upgrade.describe()?;
         match upgrade.supply(args.secret_file.as_deref())? {
             Some(supply) => {
                 let (rules, further) = (upgrade.new.clone(), Further::default());
@@ -124,16 +123,20 @@ fn plan(all: Vec<(Credential, Standing)>) -> (Vec<Upgrade>, Vec<String>) {
 }
 
 impl Upgrade {
-    fn describe(&self, page: &mut Page) {
-        page.heading(format!("{}, from the preset {}", self.old.name, self.preset.name));
-        card::differences(page, &self.old.source, &self.new.source);
+    /// It ends with where the secret will go, since the prompt for that comes next.
+    fn describe(&self) -> Outcome {
+        let (mut page, name) = (Page::to_print(), &self.old.name);
+        page.heading(format!("{name}, from the preset {}", self.preset.name));
+        let (old, new) = (comments::strip(&self.old.source)?, comments::strip(&self.new.source)?);
+        card::differences(&mut page, &old, &new);
         if !self.new.may_keep_secret_of(&self.old) {
             page.caution(format!(
-                "Its destination, trust or auth changes, so it needs its secret again. That will be \
-                 used only for {}",
+                "{name} needs its secret again, since its destination, trust or auth changes. The \
+                 secret will be used only for {}",
                 card::destinations(&self.new)
             ));
         }
+        page.print()
     }
 
     /// Nothing, if it needs the secret and the owner does not give it.

@@ -242,9 +242,7 @@ impl Operation {
         Line {
             state: Some(outcome.state),
             code: error.map(|error| error.code),
-            // Not the message, which may hold the server's words.
-            cause: (error.filter(|_| outcome.state == State::Indeterminate))
-                .map(|error| format!("No answer came ({}).", error.code)),
+            cause: error.filter(|_| outcome.state == State::Indeterminate).map(open_cause),
             status: result.and_then(|result| match result.head {
                 Head::Http { status, .. } => Some(status),
                 Head::Command | Head::File => None,
@@ -258,6 +256,17 @@ impl Operation {
             truncated: tail.and_then(|tail| tail.truncated.then_some(true)),
             ..self.line(id, Event::Ended)
         }
+    }
+}
+
+/// Not the message, which may hold the server's words. Of a stream or a push, only the message has
+/// a gateway's status.
+fn open_cause(error: &Refusal) -> String {
+    let (message, code) = (error.to_string(), error.code);
+    let rest = message.strip_prefix("A gateway answered ");
+    match rest.and_then(|rest| rest.get(..3)?.parse::<u16>().ok()) {
+        Some(status) => format!("No answer came ({code}): a gateway answered {status}."),
+        None => format!("No answer came ({code})."),
     }
 }
 

@@ -19,6 +19,9 @@ use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 pub const LONGEST_SECRET: usize = 32 * KIB;
+/// What editors and keyboards put in place of `"` and `'`.
+pub const CURLY_QUOTES: [char; 14] =
+    ['“', '”', '„', '‟', '«', '»', '‘', '’', '‚', '‛', '‹', '›', '「', '」'];
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Greeting(pub Nonce);
@@ -271,7 +274,13 @@ fn check_token(secret: &[u8]) -> Result<(), SecretFlaw> {
     if text.trim_matches(blank) != text {
         return Err(SecretFlaw::Padded);
     }
-    if within('"') || within('\'') { Err(SecretFlaw::Quoted) } else { Ok(()) }
+    let is_quoted = within('"') || within('\'') || is_in_curly_quotes(text);
+    if is_quoted { Err(SecretFlaw::Quoted) } else { Ok(()) }
+}
+
+/// One end is enough, since an editor may curl only the quote that was typed last.
+pub fn is_in_curly_quotes(text: &str) -> bool {
+    text.starts_with(CURLY_QUOTES) || text.ends_with(CURLY_QUOTES)
 }
 
 impl Message for Greeting {

@@ -1,5 +1,7 @@
 //! Reading a credential file.
 
+mod mistakes;
+
 use super::command::{CommandScope, Parameter};
 use super::conditions::Condition;
 use super::fields::{Fields, Member};
@@ -107,15 +109,14 @@ struct Ignoring {
 
 pub(super) fn parse(source: &str) -> Result<Rules, RulesError> {
     let at = |offset: usize, message: &str| RulesError {
-        line: 1 + source.bytes().take(offset).filter(|byte| *byte == b'\n').count(),
+        line: mistakes::line_at(source, offset),
         message: Inert(clip(message, 600)).to_string(),
     };
     if source.len() > LIMIT {
         return Err(at(0, "a credential file is at most 1 MiB"));
     }
-    let file: File = toml::from_str(source).map_err(|error| {
-        at(error.span().map_or(0, |span| span.start), &without_value(error.message()))
-    })?;
+    let file: File = toml::from_str(source)
+        .map_err(|error| at(mistakes::offset(&error), &mistakes::explain(source, &error)))?;
     let (start, service) = match (file.http, file.ssh) {
         (Some(http), None) => (http.span().start, Service::Http(http.into_inner().into())),
         (None, Some(ssh)) => (ssh.span().start, Service::Ssh(ssh.into_inner())),
@@ -151,27 +152,6 @@ pub(super) fn parse(source: &str) -> Result<Rules, RulesError> {
         env,
         capabilities,
     })
-}
-
-/// serde repeats a value that it did not expect, and that could be a secret typed in the wrong place.
-fn without_value(message: &str) -> String {
-    let (found, expected) = message.rsplit_once(", expected ").unwrap_or((message, "no other"));
-    let wordlike = |key: &str| {
-        key.len() <= 20
-            && key.bytes().all(|byte| byte.is_ascii_alphabetic() || b"_-".contains(&byte))
-    };
-    if let Some(key) = found.strip_prefix("unknown field `") {
-        return match key.split('`').next().filter(|key| wordlike(key)) {
-            Some(key) => format!("unknown key `{key}`, expected {expected}"),
-            None => format!("unknown key, expected {expected}"),
-        };
-    }
-    let repeats = ["invalid type", "invalid value", "unknown variant"];
-    if repeats.iter().any(|start| found.starts_with(start)) {
-        format!("expected {expected}")
-    } else {
-        message.into()
-    }
 }
 
 fn is_variable(name: &str) -> bool {

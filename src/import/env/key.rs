@@ -5,7 +5,7 @@ use crate::failure::Failure;
 use crate::import::dotenv::{Dotenv, Variable};
 use crate::presets::{Blank, Preset};
 use protocol::ids::CredentialName;
-use protocol::messages::owner::{Put, SecretFlaw, Supply, check_secret};
+use protocol::messages::owner::{Put, SecretFlaw, Supply, check_secret, is_in_curly_quotes};
 use protocol::rules::Credential;
 use protocol::secret::Secret;
 
@@ -26,14 +26,25 @@ pub enum Flaw {
     Temporary,
     #[error("it only stands for a secret; use `postern add --secret-file`")]
     Reference,
+    #[error(
+        "it is a reference to a password manager; run `postern add {0} --secret-file <(op read …)`"
+    )]
+    Managed(&'static str),
+    #[error("its line is not one NAME=VALUE; write it so")]
+    Malformed,
+    #[error("the value on line {0} is in curly quotes; remove them")]
+    Curly(usize),
+    #[error("the value on line {0} ends with `;`; remove that")]
+    Semicolon(usize),
     #[error("it {0}")]
     Secret(SecretFlaw),
     #[error("{0} is in the vault already; `postern rotate {0}` gives it a new secret")]
     Taken(CredentialName),
     #[error(
-        "tools differ on how to read the value on line {0}; put the value itself in single quotes"
+        "tools differ on how to read the value on line {line}, which has {}; put the value itself in single quotes",
+        spoken(*.character)
     )]
-    Ambiguous(usize),
+    Ambiguous { line: usize, character: char },
     #[error("lines {0} and {1} give one name two values; put # before one of them")]
     TwoValues(usize, usize),
     #[error("line {0} may set {1}, but is not one NAME=VALUE; mend it, or put # before it")]
@@ -63,10 +74,13 @@ impl<'a> Key<'a> {
             return Err(Flaw::Temporary);
         }
         self.check_skipped_lines()?;
-        let secret = one_value(self.variable, self.lines.iter().copied())?;
-        if secret.contains("://") || secret.starts_with("encrypted:") {
+        if self.variable.text.contains("op://") {
+            return Err(Flaw::Managed(self.preset.name));
+        }
+        if is_reference(self.variable.text) {
             return Err(Flaw::Reference);
         }
+        let secret = one_value(self.variable, self.lines.iter().copied())?;
         let rules = self.rules();
         let origins = match &rules {
             Ok(rules) => Vec::from_iter(rules.endpoints().map(|to| to.origin.as_str())),
@@ -139,6 +153,20 @@ impl<'a> Key<'a> {
     }
 }
 
+fn spoken(character: char) -> String {
+    match character {
+        ' ' => "a space".into(),
+        '\t' => "a tab".into(),
+        '`' => "a backquote".into(),
+        _ => format!("`{character}`"),
+    }
+}
+
+/// Whether it only says where a secret is kept.
+pub fn is_reference(text: &str) -> bool {
+    text.contains("://") || text.starts_with("encrypted:")
+}
+
 /// In the order of `names`.
 pub fn named<'a>(file: &'a Dotenv, names: &'a [String]) -> impl Iterator<Item = &'a Variable<'a>> {
     names.iter().flat_map(|name| file.variables.iter().filter(|one| one.is(name)))
@@ -149,9 +177,18 @@ fn one_value<'a>(
     first: &Variable<'a>,
     mut others: impl Iterator<Item = &'a Variable<'a>>,
 ) -> Result<&'a str, Flaw> {
-    let value = first.value().ok_or(Flaw::Ambiguous(first.line))?;
+    let (value, line) = (first.text, first.line);
+    if is_in_curly_quotes(value) {
+        return Err(Flaw::Curly(line));
+    }
+    if first.ends_in_semicolon() {
+        return Err(Flaw::Semicolon(line));
+    }
+    if let Some(character) = first.disputed() {
+        return Err(Flaw::Ambiguous { line, character });
+    }
     match others.find(|other| other.value() != Some(value)) {
-        Some(other) => Err(Flaw::TwoValues(first.line, other.line)),
+        Some(other) => Err(Flaw::TwoValues(line, other.line)),
         None => Ok(value),
     }
 }
