@@ -291,7 +291,7 @@ fn the_open_card_and_the_log_give_a_gateways_status_and_the_log_gives_the_verdic
     let (_server, broker, mut agent) = granted_api();
     let lost = agent.approved("http_request", put("/slow"));
     assert_closed(&broker);
-    let cause = "No answer came (timeout): a gateway answered 504.";
+    let cause = "No answer came (timeout), only the status 504.";
     assert_holds(&broker.cli(&["pending"]).stdout, &[cause, "postern pending --whole"]);
     broker.signed(&["settle", lost["operation_id"].as_str().unwrap(), "not-applied"]).ok();
     let log = broker.cli(&["log"]).ok().stdout;

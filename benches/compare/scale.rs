@@ -56,7 +56,8 @@ fn bodies(nginx: &Nginx, broker: &Broker, agent: &mut Agent) {
         [pages(nginx, agent, &document(size), 24 << 10)]
     });
     grow(["A body of near-matches of the secret"], full_or_quick(10 * MIB, MIB / 2), |size| {
-        let near = &CANARY[..CANARY.len() - 3];
+        // One character short of a run that counts as an echo.
+        let near = &CANARY[7..22];
         [pages(nginx, agent, &near.repeat(size / near.len()), 4 * MIB)]
     });
 }

@@ -37,6 +37,7 @@ impl Http {
                 if matches!(plan.request.action, GitAction::Push { .. })
                     && let Some(silence) = failure::of_gateway(reply.response.status()) =>
             {
+                Out::head(sink, reply.response.status().as_u16(), Vec::new());
                 Ending::Unanswered(silence, Tail::default())
             }
             Ok(reply) if reply.response.status().is_success() => pass(reply, timer, sink).await,

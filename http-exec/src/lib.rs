@@ -28,7 +28,7 @@ use aws_lc_rs::hmac;
 use client::Client;
 use failure::Failure;
 use http::StatusCode;
-use out::Preview;
+use out::{Out, Preview};
 use profiles::Confined;
 use protocol::executor::{self, Backend, Place, Sink};
 use protocol::messages::job::Snapshot;
@@ -177,8 +177,9 @@ impl Http {
                 _ => Place::Nowhere,
             };
         }
-        // A stream's reader would take the gateway's status for a reason to try again.
+        // With a body, a stream's reader would get the gateway's status, and try again.
         if let (Some(silence), Delivery::Streamed) = (&silence, timer.delivery()) {
+            Out::head(sink, status.as_u16(), Vec::new());
             return Ok(Ending::Unanswered(silence.clone(), Tail::default()));
         }
         Ok(match (Box::pin(answer::relay(reply, &filter, timer, sink)).await, silence) {

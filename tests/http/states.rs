@@ -35,6 +35,9 @@ fn a_gateways_word_that_it_got_no_answer_is_no_answer() {
     assert!(answer.starts_with("HTTP/1.1 403") && answer.contains("indeterminate"), "{answer}");
     assert!(shell.attended(&post).0.stdout.contains("unsettled_write"));
     assert_eq!(server.count("POST"), 6);
+    let through_run =
+        |line: &kit::Value| line["action"] == "POST /504/pay" && line["status"] == 504;
+    assert!(broker.journal().iter().any(through_run));
 }
 
 /// Takes one connection, says so, and carries it to `port` once it is told to.

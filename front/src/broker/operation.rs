@@ -239,14 +239,17 @@ impl Operation {
     fn last_line(&self, id: OperationId, outcome: &Outcome) -> Line {
         let (result, error) = (self.result.as_ref(), outcome.error.as_ref());
         let tail = result.and_then(|result| result.tail.as_ref());
+        let status = result.and_then(|result| match result.head {
+            Head::Http { status, .. } => Some(status),
+            Head::Command | Head::File => None,
+        });
         Line {
             state: Some(outcome.state),
             code: error.map(|error| error.code),
-            cause: error.filter(|_| outcome.state == State::Indeterminate).map(open_cause),
-            status: result.and_then(|result| match result.head {
-                Head::Http { status, .. } => Some(status),
-                Head::Command | Head::File => None,
-            }),
+            cause: error
+                .filter(|_| outcome.state == State::Indeterminate)
+                .map(|error| open_cause(error.code, status)),
+            status,
             exit_code: tail.and_then(|tail| match tail.exit {
                 Some(Exit::Code(code)) => Some(code),
                 _ => None,
@@ -259,14 +262,11 @@ impl Operation {
     }
 }
 
-/// Not the message, which may hold the server's words. Of a stream or a push, only the message has
-/// a gateway's status.
-fn open_cause(error: &Refusal) -> String {
-    let (message, code) = (error.to_string(), error.code);
-    let rest = message.strip_prefix("A gateway answered ");
-    match rest.and_then(|rest| rest.get(..3)?.parse::<u16>().ok()) {
-        Some(status) => format!("No answer came ({code}): a gateway answered {status}."),
-        None => format!("No answer came ({code})."),
+/// Not the message, which may hold the server's words.
+fn open_cause(code: Code, status: Option<u16>) -> String {
+    match status {
+        Some(status @ 500..) => format!("No answer came ({code}), only the status {status}."),
+        _ => format!("No answer came ({code})."),
     }
 }
 

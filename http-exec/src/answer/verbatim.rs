@@ -19,6 +19,8 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 const HOLD: usize = 8 * MIB;
+/// Of a body that is known to be longer than that, so that downloads take little memory.
+const HOLD_OF_LONGER: usize = MIB;
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Without a length, it may be a stream that someone is watching.
 const PATIENCE_WITHOUT_LENGTH: Duration = Duration::from_millis(500);
@@ -130,8 +132,10 @@ impl Relay<'_> {
     async fn search_start(&mut self, lookout: &mut Lookout, timer: &mut Timer) -> Vec<Bytes> {
         let patience = if self.form.length.is_some() { PATIENCE } else { PATIENCE_WITHOUT_LENGTH };
         let mut tired = pin!(tokio::time::sleep(patience));
+        let longer = self.form.length.is_some_and(|length| length > HOLD as u64);
+        let hold = if longer { HOLD_OF_LONGER } else { HOLD };
         let mut held = Vec::new();
-        while !lookout.over && lookout.read <= HOLD {
+        while !lookout.over && lookout.read <= hold {
             tokio::select! {
                 biased;
                 piece = self.body.next(timer) => {
