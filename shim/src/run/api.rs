@@ -2,11 +2,10 @@
 
 use super::answer::{Exchange, Response, refusal};
 use super::listen::Door;
-use super::{Run, gh, git, glab, s3};
+use super::{Run, gh, git, glab, links, s3, token};
 use crate::envelope::Outcome;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use http::header::{CONTENT_ENCODING, HOST, LINK, LOCATION, ORIGIN};
+use http::header::{CONTENT_ENCODING, HOST, LOCATION, ORIGIN};
 use http::{HeaderMap, HeaderValue, request::Parts};
 use http_body_util::{BodyExt, Either, Full, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
@@ -14,7 +13,6 @@ use protocol::ids::CredentialName;
 use protocol::messages::agent::STREAM_BODY_LIMIT;
 use protocol::refusal::{Code, Refusal};
 use protocol::request::{BadMethod, HttpRequest, Method, Request};
-use protocol::rules::{Credential, Scope, http::Auth};
 use protocol::text::quoted;
 use serde_json::Value;
 
@@ -64,11 +62,11 @@ async fn translate(
     let method = parts.method.as_str().parse();
     let method = method
         .map_err(|error: BadMethod| Code::InvalidRequest.because(format!("Here {error}.")))?;
-    let mut request = HttpRequest::new(method, without_token(run, parts));
-    request.headers = headers(run, &parts.headers)?;
+    let mut request = HttpRequest::new(method, token::target_without(run, parts));
+    request.headers = token::other_headers(run, &parts.headers)?;
     request.body = collect(body).await?;
     let (name, base) = match host {
-        Host::Ours(host) => match named_by_token(run, &parts.headers) {
+        Host::Ours(host) => match token::credential(run, &parts.headers) {
             Some(name) => (name, format!("http://{host}")),
             None => {
                 let name = take_name(&mut request.target)?;
@@ -86,15 +84,15 @@ async fn translate(
     };
     if request.target.contains(&run.token) {
         let rules = super::offer(&run.tools, &name).await.map(|offer| offer.credential);
-        request.target = without_token_path(run, rules.as_ref(), &request.target)?;
+        request.target = token::path_without(run, rules.as_ref(), &request.target)?;
     }
     glab::name_by_path(run, &name, &mut request).await?;
     let exchange = Exchange::start(run, name, Request::Http(request)).await?;
     let rules = exchange.rules.clone();
     let mut response = exchange.response().await?;
     let Some(rules) = rules else { return Ok(response) };
-    point_back(response.headers_mut(), &rules, &base);
-    add_token(run, response.headers_mut(), &base);
+    links::point_back(response.headers_mut(), &rules, &base);
+    links::add_token(run, response.headers_mut(), &base);
     if forge.is_some()
         && let Some(location) = redirect(&response)
         && !location.starts_with(&format!("{base}/"))
@@ -138,7 +136,7 @@ fn admit<'a>(run: &Run, door: Door, parts: &'a Parts) -> Result<Host<'a>, Refusa
         return refuse("Requests from a web page are refused. Leave out the Origin header.");
     }
     let in_target = parts.uri.path_and_query().is_some_and(|it| it.as_str().contains(&run.token));
-    if !in_target && !parts.headers.values().any(|value| holds_token(run, value)) {
+    if !in_target && !parts.headers.values().any(|value| token::is_in(run, value)) {
         return refuse("The run's token is missing. Send `Authorization: Bearer $POSTERN_TOKEN`.");
     }
     let host = parts.uri.authority().map(|authority| authority.as_str());
@@ -158,67 +156,6 @@ fn admit<'a>(run: &Run, door: Door, parts: &'a Parts) -> Result<Host<'a>, Refusa
         }
         Door::Tcp => refuse("The Host header is not this run's. Send requests to $POSTERN_URL."),
     }
-}
-
-/// Tools put their key in all sorts of headers, and dress it in all sorts of ways.
-fn holds_token(run: &Run, value: &HeaderValue) -> bool {
-    let Ok(value) = value.to_str() else { return false };
-    let basic = value.strip_prefix("Basic ").and_then(|pair| BASE64_STANDARD.decode(pair).ok());
-    value.contains(&run.token)
-        || basic.is_some_and(|pair| String::from_utf8_lossy(&pair).contains(&run.token))
-}
-
-/// All but those that carry the run's token. The front decides on the others.
-fn headers(run: &Run, all: &HeaderMap) -> Result<Vec<(String, String)>, Refusal> {
-    let mut headers = Vec::with_capacity(all.len());
-    for (name, value) in all.iter().filter(|(_, value)| !holds_token(run, value)) {
-        let value = str::from_utf8(value.as_bytes()).map_err(|_| {
-            Code::InvalidRequest
-                .because(format!("The header {name} is not UTF-8. Encode its value."))
-        })?;
-        headers.push((name.as_str().into(), value.into()));
-    }
-    Ok(headers)
-}
-
-/// For `auth.kind = "path"`: takes `/botTOKEN` off `/botTOKEN/getMe`. The executor puts its own there.
-fn without_token_path(
-    run: &Run,
-    rules: Option<&Credential>,
-    target: &str,
-) -> Result<String, Refusal> {
-    for endpoint in rules.into_iter().flat_map(Credential::endpoints) {
-        if let Auth::Path { format } = &endpoint.auth
-            && let Some(rest) = target.strip_prefix(&format.replacen("{secret}", &run.token, 1))
-            && (rest.is_empty() || rest.starts_with(['/', '?']))
-        {
-            return Ok(format!("/{}", rest.strip_prefix('/').unwrap_or(rest)));
-        }
-    }
-    Err(match rules {
-        Some(_) => Code::InvalidRequest.because(
-            "The run's token is in the path, where this credential puts no secret. Send it in a header.",
-        ),
-        None => Code::UnknownCapability.because("There is no such credential, or the vault is locked. Run `postern list`."),
-    })
-}
-
-fn without_token(run: &Run, parts: &Parts) -> String {
-    let (path, Some(query)) = (parts.uri.path(), parts.uri.query()) else {
-        return parts.uri.path().into();
-    };
-    match Vec::from_iter(query.split('&').filter(|pair| !pair.contains(&run.token))) {
-        kept if kept.is_empty() => path.into(),
-        kept => format!("{path}?{}", kept.join("&")),
-    }
-}
-
-/// For a tool that takes no address with a path: the token `TOKEN@billing` names the credential.
-fn named_by_token(run: &Run, headers: &HeaderMap) -> Option<CredentialName> {
-    headers.values().find_map(|value| {
-        let (_, after) = value.to_str().ok()?.split_once(&run.token)?;
-        after.strip_prefix('@')?.parse().ok()
-    })
 }
 
 /// Takes `/billing` off `/billing/v1/invoices`.
@@ -256,55 +193,4 @@ pub async fn whole(headers: &HeaderMap, body: Incoming) -> Result<Bytes, Refusal
     let headers = headers.get_all(CONTENT_ENCODING).iter().map(coding).collect();
     HttpRequest { headers, body: collect(body).await?, ..HttpRequest::new(Method::Post, "/") }
         .decoded()
-}
-
-/// Such as `X-Goog-Upload-URL`.
-fn holds_url(name: &http::HeaderName) -> bool {
-    name.as_str().ends_with("-url")
-}
-
-/// A client may take such an address for its own authority, and send no key with it.
-fn add_token(run: &Run, headers: &mut HeaderMap, base: &str) {
-    for (_, value) in headers.iter_mut().filter(|(name, _)| holds_url(name)) {
-        let url = value.to_str().unwrap_or_default();
-        let joint = if url.contains('?') { '&' } else { '?' };
-        if url.starts_with(&format!("{base}/"))
-            && let Ok(with_token) = format!("{url}{joint}postern={}", run.token).try_into()
-        {
-            *value = with_token;
-        }
-    }
-}
-
-/// Turns links to the origins of the credential's API into links to `base`.
-fn point_back(headers: &mut HeaderMap, rules: &Credential, base: &str) {
-    let relink = |url: &str| {
-        let on_origin = rules.capabilities.iter().filter_map(|it| match &it.scope {
-            Scope::Http(scope) => url.strip_prefix(scope.endpoint.origin.as_str()),
-            _ => None,
-        });
-        let relative = Some(url).filter(|url| url.starts_with('/') && !url.starts_with("//"));
-        let rest = on_origin
-            .chain(relative)
-            .find(|rest| rest.is_empty() || rest.starts_with(['/', '?', '#']));
-        rest.map_or_else(|| url.into(), |rest| format!("{base}{rest}"))
-    };
-    for (name, value) in headers.iter_mut() {
-        if ![LINK, LOCATION].contains(name) && !holds_url(name) {
-            continue;
-        }
-        let Ok(text) = str::from_utf8(value.as_bytes()) else { continue };
-        let in_brackets = |part: &str| match part.split_once('>') {
-            Some((url, after)) => format!("{}>{after}", relink(url)),
-            None => part.into(),
-        };
-        let text = if name == LINK {
-            text.split_inclusive('<').map(in_brackets).collect()
-        } else {
-            relink(text)
-        };
-        if let Ok(relinked) = text.try_into() {
-            *value = relinked;
-        }
-    }
 }

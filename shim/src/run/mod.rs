@@ -6,8 +6,10 @@ mod environment;
 mod gh;
 mod git;
 mod glab;
+mod links;
 mod listen;
 mod s3;
+mod token;
 
 use crate::call::{GLANCE, ask, begin, carry};
 use crate::envelope::{End, Outcome};
