@@ -168,7 +168,7 @@ impl<'a> Body<'a> {
 }
 
 fn explain(error: &io::Error) -> Refusal {
-    match failure::find::<reqwest::Error>(error) {
+    match protocol::cause::find::<reqwest::Error>(error) {
         Some(_) => Code::ConnectionLost.because(format!(
             "The connection ended in the middle of the body: {}. A read can be made again.",
             failure::cause(error)

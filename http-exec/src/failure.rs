@@ -2,6 +2,7 @@
 
 use crate::{client::MOST_HEADERS, pins};
 use http::StatusCode;
+use protocol::cause::{chain, find};
 use protocol::messages::control::Unreachable;
 use protocol::outcome::{Ending, Tail};
 use protocol::refusal::{Code, Refusal};
@@ -197,16 +198,4 @@ pub fn cause(error: &(dyn Error + 'static)) -> String {
 /// Of the innermost I/O error.
 pub fn io_kind(error: &(dyn Error + 'static)) -> Option<io::ErrorKind> {
     chain(error).filter_map(|error| error.downcast_ref::<io::Error>()).last().map(io::Error::kind)
-}
-
-pub fn find<'a, T: Error + 'static>(error: &'a (dyn Error + 'static)) -> Option<&'a T> {
-    chain(error).find_map(|error| error.downcast_ref())
-}
-
-fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    // An I/O error's `source` skips the error that it wraps.
-    std::iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
-        Some(io) => io.get_ref().map(|inner| inner as _),
-        None => error.source(),
-    })
 }

@@ -72,6 +72,6 @@ impl Unframed {
 
 /// Whether the connection closed without TLS's goodbye.
 pub fn is_close(error: &io::Error) -> bool {
-    let from_connection = failure::find::<reqwest::Error>(error);
+    let from_connection = protocol::cause::find::<reqwest::Error>(error);
     from_connection.and_then(|error| failure::io_kind(error)) == Some(io::ErrorKind::UnexpectedEof)
 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use url::{Host, Url};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Destination {
@@ -15,6 +16,15 @@ pub struct Destination {
 impl Destination {
     pub fn permits(&self, address: IpAddr) -> bool {
         if self.loopback_only { address.to_canonical().is_loopback() } else { permitted(address) }
+    }
+}
+
+/// The URL's host, if that is an address and not a name.
+pub fn literal(url: &Url) -> Option<IpAddr> {
+    match url.host()? {
+        Host::Ipv4(ip) => Some(ip.into()),
+        Host::Ipv6(ip) => Some(ip.into()),
+        Host::Domain(_) => None,
     }
 }
 

@@ -4,6 +4,7 @@
 pub mod address;
 pub mod approval;
 pub mod caller;
+pub mod cause;
 pub mod clock;
 pub mod coding;
 pub mod executor;

@@ -1,9 +1,9 @@
 //! Small values of a credential file.
 
-use crate::address::{Destination, permitted};
+use crate::address::{Destination, literal, permitted};
 use serde::{Deserialize, Serialize};
-use std::{fmt, net::IpAddr, str::FromStr, time::Duration};
-use url::{Host, Url};
+use std::{fmt, str::FromStr, time::Duration};
+use url::Url;
 
 /// What is wrong with a value. It never repeats the value, which could be a misplaced secret.
 pub type Flaw = &'static str;
@@ -99,7 +99,7 @@ impl TryFrom<String> for SafeUrl {
             return Err("a URL may not hold a user or password, because rules are not kept secret");
         }
         let loopback =
-            url.domain() == Some("localhost") || address(&url).is_some_and(|ip| ip.is_loopback());
+            url.domain() == Some("localhost") || literal(&url).is_some_and(|ip| ip.is_loopback());
         if url.scheme() == "http" && !loopback {
             return Err(
                 "plain http:// would expose the secret, and is for loopback only; use https://",
@@ -176,18 +176,10 @@ fn web_url(text: &str) -> Result<Url, Flaw> {
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https") && url.fragment().is_none())
         .ok_or("expected a URL such as https://api.example.com")?;
-    if address(&url).is_some_and(|ip| !permitted(ip)) {
+    if literal(&url).is_some_and(|ip| !permitted(ip)) {
         return Err("a credential is never sent to a link-local or metadata address");
     }
     Ok(url)
-}
-
-fn address(url: &Url) -> Option<IpAddr> {
-    match url.host()? {
-        Host::Ipv4(ip) => Some(ip.into()),
-        Host::Ipv6(ip) => Some(ip.into()),
-        Host::Domain(_) => None,
-    }
 }
 
 fn destination(url: &Url, loopback_only: bool) -> Destination {

@@ -3,11 +3,11 @@
 
 use http::header::{self, HeaderName};
 use http::{Method, request::Parts};
-use protocol::address::permitted;
-use protocol::lock;
+use protocol::address::{literal, permitted};
 use protocol::refusal::{Code, Refusal};
 use protocol::rules::{Credential, Service};
 use protocol::text::quoted;
+use protocol::{cause, lock};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::redirect::Policy;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
@@ -15,7 +15,7 @@ use std::collections::VecDeque;
 use std::error::Error;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use url::{Host, Position, Url};
+use url::{Position, Url};
 
 const KEPT: usize = 256;
 const LIFE: Duration = Duration::from_secs(300);
@@ -122,9 +122,8 @@ fn client(ca: Option<&str>) -> Result<reqwest::Client, Box<dyn Error + Send + Sy
 
 /// An address in a URL never comes to the resolver.
 fn check(url: &Url) -> Result<(), LinkLocal> {
-    match url.host() {
-        Some(Host::Ipv4(address)) if !permitted(address.into()) => Err(LinkLocal),
-        Some(Host::Ipv6(address)) if !permitted(address.into()) => Err(LinkLocal),
+    match literal(url) {
+        Some(address) if !permitted(address) => Err(LinkLocal),
         _ => Ok(()),
     }
 }
@@ -145,16 +144,9 @@ impl Resolve for Resolver {
 }
 
 fn explain(host: &str, error: &(dyn Error + 'static)) -> Refusal {
-    // An `io::Error` passes over what it wraps when it is asked for its source.
-    let causes = || {
-        std::iter::successors(Some(error), |&error| match error.downcast_ref::<std::io::Error>() {
-            Some(io) => io.get_ref().map(|inner| inner as &(dyn Error + 'static)),
-            None => error.source(),
-        })
-    };
-    let (code, why) = if causes().any(|cause| cause.is::<LinkLocal>()) {
+    let (code, why) = if cause::find::<LinkLocal>(error).is_some() {
         (Code::NotAllowed, "leads to a link-local address, which is never fetched. Tell the owner")
-    } else if causes().any(|cause| cause.is::<rustls::Error>()) {
+    } else if cause::find::<rustls::Error>(error).is_some() {
         (
             Code::TlsError,
             "has no certificate from a CA of the system's or in the credential's `ca_file`",
